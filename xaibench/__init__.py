@@ -1,0 +1,29 @@
+"""Which attribution method should I trust on my model and data, and what does it cost?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xaibench.api import Explainer, compare, publish, run, score
+    from xaibench.core.data import Classifier, Sample
+    from xaibench.core.measure import Column, Measure
+    from xaibench.core.probe import Probe
+    from xaibench.core.registry import dataset, method, metric, model
+    from xaibench.errors import InputError, NotApplicable
+    from xaibench.harness.result import Result
+
+__all__ = [
+    "Classifier", "Column", "Explainer", "InputError", "Measure", "NotApplicable", "Probe", "Result",
+    "Sample", "compare", "dataset", "method", "metric", "model", "publish", "run", "score",
+]  # fmt: skip
+_MODULES = ["errors", "core.data", "core.measure", "core.probe", "core.registry", "api"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts without PyTorch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'xaibench' has no attribute {name!r}")
+    for package in ("methods", "metrics", "modalities"):  # built-ins register before any plugin can
+        import_module(f"xaibench.{package}")
+    modules = (import_module(f"xaibench.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -1,0 +1,161 @@
+"""The command line. Exit status: 0 done; 1 some cell failed and the rest is saved; 2 bad input."""
+
+import logging
+import os
+import shlex
+import sys
+from enum import StrEnum
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xaibench.errors import InputError, PublishError
+from xaibench.harness.shipped import Listing, listings
+from xaibench.outputs import server
+
+app = typer.Typer(
+    help="Which attribution method should I trust on my model and data, and what does it cost?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Out = Annotated[
+    Path, typer.Option(metavar="DIR", help="The folder for results, their cache and MLflow's store.")
+]
+Names = Annotated[str | None, typer.Option(metavar="A,B", help="Replaces the suite's list.")]
+Topic = StrEnum("Topic", ["methods", "metrics", "datasets", "models", "suites"])
+MODEL_FORMS = {
+    "timm:NAME": "A timm model, such as timm:resnet18.a1_in1k.",
+    "torchvision:NAME": "A torchvision model, such as torchvision:resnet50.",
+    "hf:ID": "A Hugging Face image classifier, by id or folder.",
+    "FILE.py:FUNCTION": "Your function, which returns an nn.Module or an xaibench.Classifier.",
+}
+
+
+@app.command()
+def run(
+    suite: Annotated[str, typer.Argument(help="A shipped suite's name, or a YAML file.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The data set's folder, or one that holds it by name; else XAIBENCH_DATA."
+        ),
+    ] = None,
+    out: Out = Path("results"),
+    samples: Annotated[int | None, typer.Option(metavar="N", help="Samples per data set.")] = None,
+    models: Names = None,
+    methods: Names = None,
+    metrics: Names = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="DEV", help="cpu, cuda or cuda:N; by default CUDA if present.")
+    ] = None,
+    workers: Annotated[int, typer.Option(metavar="N", help="Processes; this version has only 1.")] = 1,
+    track: Annotated[bool, typer.Option(help="Log the results to MLflow.")] = True,
+    debug: Annotated[bool, typer.Option("--debug", help="Print the traceback of each failing cell.")] = False,
+) -> None:
+    """Run a suite, or only what is new in it, and print its leaderboard."""
+    from xaibench import api
+    from xaibench.outputs.terminal import show
+
+    if debug:
+        logging.getLogger("xaibench").addHandler(logging.StreamHandler())
+        logging.getLogger("xaibench").setLevel(logging.DEBUG)
+    result = api.run(
+        suite,
+        data=data,
+        out=out,
+        samples=samples,
+        models=_split(models),
+        methods=_split(methods),
+        metrics=_split(metrics),
+        device=device,
+        workers=workers,
+        track=track,
+    )
+    show(result)
+    print(f"Report: {result.folder}{os.sep}report.html")
+    if result.link:
+        _print_link(result.link, out)
+    if result.failed:
+        print("Some cells failed; --debug shows their tracebacks.", file=sys.stderr)
+    raise typer.Exit(1 if result.failed or (track and not result.link) else 0)
+
+
+@app.command("list")
+def list_(topic: Annotated[Topic | None, typer.Argument()] = None) -> None:
+    """List the methods, metrics, data sets, models or suites."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    known = [
+        *listings(),
+        *(Listing("model", form, "", text) for form, text in MODEL_FORMS.items()),
+        *_installed(),
+    ]
+    for shown in [topic] if topic else Topic:
+        table = Table(
+            box=None, title=shown.value, title_justify="left", title_style="bold", show_header=False
+        )
+        table.add_column(no_wrap=True, style="cyan")
+        for item in sorted(item for item in known if f"{item.kind}s" == shown):
+            table.add_row(
+                Text(item.name), Text(item.summary) + Text(f" {item.parameters}".rstrip(), style="dim")
+            )
+        Console().print(table)
+
+
+@app.command()
+def publish(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Such as results/imagenet.")]) -> None:
+    """Log stored results to MLflow, for example after a run on a machine without it."""
+    from xaibench import api
+
+    for link in api.publish(folder):
+        _print_link(link, folder.parent if (folder / "manifest.json").exists() else folder)
+
+
+@app.command()
+def ui(out: Out = Path("results"), port: int = server.UI_PORT) -> None:
+    """Serve MLflow's UI for the results, and open it in a browser."""
+    raise typer.Exit(server.serve(out, port))
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, PublishError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _split(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+
+
+def _print_link(link: str, out: Path) -> None:
+    command = "xaibench ui" if out == Path("results") else f"xaibench ui --out {shlex.quote(str(out))}"
+    print(f"MLflow (after `{command}`): {link}" if link.startswith(server.UI_ADDRESS) else f"MLflow: {link}")
+
+
+def _installed() -> list[Listing]:
+    """Installed plugins, which have to be imported to be known."""
+    if not entry_points(group="xaibench.plugins"):
+        return []
+    from xaibench.core.registry import REGISTRY
+    from xaibench.harness.plugins import load_installed
+
+    load_installed()
+    return [
+        Listing(
+            entry.kind,
+            entry.name,
+            " ".join(
+                f"{name}={p.default!r}" for name, p in entry.parameters.items() if p.default is not p.empty
+            ),
+            (entry.function.__doc__ or "").strip().partition("\n")[0],
+        )
+        for entry in REGISTRY.values()
+        if entry.source
+    ]

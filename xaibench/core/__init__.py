@@ -1,0 +1,1 @@
+"""What methods and metrics are written against. Nothing here knows a modality."""

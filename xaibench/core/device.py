@@ -1,0 +1,36 @@
+"""Choosing the device, and keeping float32 arithmetic exact on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from xaibench.errors import InputError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device; by default CUDA when present, else the CPU."""
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if str(name) == "cuda" and len(available) > 1:
+        name = f"cuda:{torch.cuda.current_device()}"
+    if str(name) not in available:
+        raise InputError(f"device '{name}' is not available; this machine has {', '.join(available)}")
+    return torch.device(str(name))
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """Undo the caller's inference mode and autocast, and cuDNN's TF32, whose rounding flips ReLUs."""
+    allowed = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed

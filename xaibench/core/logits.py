@@ -1,0 +1,83 @@
+"""The one place that turns whatever a model returns into logits."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from xaibench.errors import InputError
+
+
+class Logits(nn.Module):
+    """`(x, context) -> [B, classes]`, before any final softmax or sigmoid.
+
+    A model with one logit z gets two classes, -z and z.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self.squashed = False  # it ends in a softmax or a sigmoid
+        self.normalised = False  # it returns probabilities made in some other way
+        self.independent = False  # each class has a sigmoid of its own
+
+    def recognise(self, x: Tensor, context: dict[str, Tensor]) -> None:
+        """Find out from one sample how the model ends."""
+        with _LastSquash() as squash:
+            output = self._call(x, context)
+        self.squashed = squash.input_of(output) is not None
+        self.independent = output.shape[1] == 1 or (self.squashed and "sigmoid" in squash.name)
+        sums_to_one = bool((output >= 0).all()) and abs(float(output.sum()) - len(x)) < 1e-4
+        self.normalised = sums_to_one and not (self.squashed or self.independent)
+
+    def forward(self, x: Tensor, context: dict[str, Tensor]) -> Tensor:
+        if self.squashed:
+            with _LastSquash() as squash:
+                output = self._call(x, context)
+            logits = squash.input_of(output)
+            assert logits is not None
+        else:
+            logits = self._call(x, context)
+        if self.normalised:
+            logits = logits.clamp(min=torch.finfo(logits.dtype).tiny).log()
+        return torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 else logits
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.independent else logits.softmax(1)
+
+    def _call(self, x: Tensor, context: dict[str, Tensor]) -> Tensor:
+        output = self.model(x.clone(), **context)  # some models overwrite their input
+        if isinstance(output, Mapping):
+            output = output.get("logits", output)
+        if isinstance(output, tuple | list):
+            output = output[0]
+        if not isinstance(output, Tensor):
+            raise InputError(f"the model returns a {type(output).__name__}, not a tensor of class scores")
+        if any(size != 1 for size in output.shape[2:]):
+            raise InputError(f"the model returns shape {list(output.shape)}, not [samples, classes]")
+        return output.reshape(x.shape[0], -1)
+
+
+class _LastSquash(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.name = ""
+        self._input: Tensor | None = None
+        self._output: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if args and getattr(func, "__name__", "") in ("softmax", "log_softmax", "sigmoid"):
+            self.name, self._input, self._output = func.__name__, args[0], result
+        return result
+
+    def input_of(self, output: Tensor) -> Tensor | None:
+        """What went into the last softmax or sigmoid, if `output` is a reshaped view of what came out."""
+        if self._input is None or self._output is None or output.numel() != self._output.numel():
+            return None
+        same = output is self._output or output._base is self._output
+        return self._input.reshape(output.shape) if same else None

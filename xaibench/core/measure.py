@@ -1,0 +1,31 @@
+"""What a metric declares and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from xaibench.core.probe import Probe
+
+Direction = Literal["higher", "lower"]
+Explain = Callable[["Probe"], Tensor]
+"""Runs the method under test again, on any probe, and returns one score per feature."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """One of a metric's results, as it appears on the leaderboard."""
+
+    direction: Direction | None  # which is better; None is shown but not ranked
+    meaning: str = ""
+    passes_below: float | None = None  # a test to pass instead of a ranking
+    headline: bool = True  # shown in the terminal
+
+
+@dataclass(frozen=True)
+class Measure:
+    values: Tensor  # [B]; NaN where undefined
+    undefined: str = "the metric gave no finite value"
+    curve: Tensor | None = None  # [B, points]

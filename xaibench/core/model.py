@@ -1,0 +1,114 @@
+"""A private, frozen copy of the user's model, with what has been prepared for it."""
+
+import copy
+from collections.abc import Hashable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from xaibench.core.anatomy import Anatomy, observe
+from xaibench.core.batch import Batch
+from xaibench.core.logits import Logits
+from xaibench.core.seeds import derive_seed, seeded
+from xaibench.errors import InputError, NotApplicable, describe
+from xaibench.kernels.blocks import chunk_size, take
+from xaibench.kernels.engine import Engine, Precision
+
+
+class Model:
+    def __init__(
+        self,
+        module: nn.Module,
+        device: torch.device,
+        precision: Precision = "mixed",
+        bounds: tuple[Tensor, Tensor] | None = None,
+    ) -> None:
+        """`bounds` are the lowest and highest value that each input element can take, if known."""
+        if not isinstance(module, nn.Module):
+            raise InputError(f"the model must be a torch.nn.Module, not a {type(module).__name__}")
+        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            module = module.module
+        module = getattr(module, "_orig_mod", module)  # undo torch.compile
+        double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
+        self.dtype = torch.float64 if double else torch.float32
+        self.device, self.precision, self.bounds = device, precision, bounds
+        self.module = Logits(_copy(module)).eval().requires_grad_(False).to(device, self.dtype)
+        self._original: Model | None = None
+        self._prepared: dict[Hashable, tuple[Engine, Anatomy]] = {}
+        self._lent: dict[str, Logits] = {}
+        self._randomised: dict[tuple[int, int], Self] = {}
+
+    def prepare(self, batch: Batch) -> tuple[Engine, Anatomy]:
+        """The first sample seen of each shape is the example on which fast paths are checked."""
+        key = (batch.x.shape[1:], *((name, value.shape[1:]) for name, value in batch.context.items()))
+        if key not in self._prepared:
+            if self._original:
+                twin, anatomy = self._original.prepare(batch)
+                engine = Engine(self.module, twin.x, twin.context, twin.chunk, self.precision, twin)
+            else:
+                x, context = batch.x[[0]], take(batch.context, [0])
+                anatomy = self._examine(x, context)
+                chunk = chunk_size(self.device, anatomy.largest_bytes, anatomy.total_bytes)
+                engine = Engine(self.module, x, context, chunk, self.precision)
+            self._prepared[key] = engine, anatomy
+        return self._prepared[key]
+
+    def lend(self, borrower: str) -> Logits:
+        """A copy for third-party code, whose hooks, modes and buffers then stay its own."""
+        if borrower not in self._lent:
+            self._lent[borrower] = _copy(self.module, share_weights=True)
+        return self._lent[borrower]
+
+    def randomised(self, layers: list[str], seed: int) -> Self:
+        """A copy with these layers re-initialised. A layer's new weights depend on it and the seed alone."""
+        if not layers:
+            raise NotApplicable("the model has no parameters")
+        if (len(layers), seed) not in self._randomised:
+            other = copy.copy(self)
+            other.module = _copy(self.module).cpu()  # the same weights on every device
+            for name in layers:
+                with seeded(derive_seed(seed, "weights", name)):
+                    _reinitialise(other.module.model.get_submodule(name))
+            other.module.to(self.device)
+            other._original, other._prepared, other._lent, other._randomised = self, {}, {}, {}
+            self._randomised[len(layers), seed] = other
+        return self._randomised[len(layers), seed]
+
+    def release(self) -> None:
+        """Free what was prepared, and the device, for the next model."""
+        self._prepared, self._lent, self._randomised = {}, {}, {}
+        self.module.cpu()
+
+    def _examine(self, x: Tensor, context: dict[str, Tensor]) -> Anatomy:
+        try:
+            if not self._prepared:
+                self.module.recognise(x, context)
+            return observe(self.module.model, lambda: self.module(x, context))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the model fails on an input of shape {list(x.shape)}: {describe(error)}"
+            ) from error
+
+
+def _copy(module: Any, share_weights: bool = False) -> Any:
+    # deepcopy refuses tensors with a history, such as the weight that weight_norm computes.
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    given = {id(value): value.detach() for value in attributes if isinstance(value, Tensor) and value.grad_fn}
+    if share_weights:
+        given |= {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in module.parameters()}
+    return copy.deepcopy(module, given)
+
+
+def _reinitialise(layer: nn.Module) -> None:
+    reset = getattr(layer, "reset_parameters", None)
+    if reset:
+        reset()
+    for parameter in layer.parameters(recurse=False):
+        if parameter.ndim > 1:
+            # PyTorch's default shrinks the signal at each layer, until only rounding noise is explained.
+            nn.init.kaiming_normal_(parameter)
+        elif not reset:
+            parameter.normal_(std=float(parameter.square().mean().sqrt()))

@@ -1,0 +1,99 @@
+"""The decorators that add methods, metrics, data sets and models. Built-ins use them too."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from annotated_types import Ge
+
+from xaibench.core.measure import Column, Direction
+from xaibench.core.provenance import source_digest, state_digest
+from xaibench.errors import InputError
+
+Kind = Literal["method", "metric", "dataset", "model"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Count = Annotated[int, Ge(1)]
+
+# What the harness passes to each kind of function: some by position, one by name if it is asked for.
+_POSITIONAL = {"method": 1, "metric": 2, "dataset": 0, "model": 0}
+_ON_REQUEST = {"metric": "explain", "dataset": "folder"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    name: str
+    function: Callable[..., Any]
+    source: str = ""
+    perturbs: bool = False
+    timed: bool = False
+    columns: Mapping[str, Column] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        """The ones that users set."""
+        listed = list(inspect.signature(self.function).parameters.values())[_POSITIONAL[self.kind] :]
+        named = (p for p in listed if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD))
+        return {p.name: p for p in named if p.name != _ON_REQUEST.get(self.kind)}
+
+    def wants(self, argument: str) -> bool:
+        return argument in inspect.signature(self.function).parameters
+
+    def fingerprint(self) -> str:
+        return self.source and self.source + state_digest(self.function)
+
+
+REGISTRY: dict[tuple[Kind, str], Entry] = {}
+
+
+def method(name: str, *, perturbs: bool = False) -> Callable[[Function], Function]:
+    """Register `function(probe, **parameters)`, which returns an input-shaped map or a score per feature.
+
+    A method that `perturbs` features gets coarser ones when there are too many, such as pixels.
+    """
+    return _register("method", name, perturbs=perturbs)
+
+
+def metric(
+    name: str,
+    *,
+    direction: Direction | None = None,
+    columns: Mapping[str, Column] | None = None,
+    timed: bool = False,
+) -> Callable[[Function], Function]:
+    """Register `function(probe, scores[, explain], **parameters)`, which returns a value per sample.
+
+    `direction` says whether "higher" or "lower" is better; without one, methods are not ranked.
+    With `columns` it returns a dict of them. A `timed` metric runs in a pass of its own.
+    """
+    columns = columns or {name: Column(direction)}
+    if any(column.direction not in ("higher", "lower", None) for column in columns.values()):
+        raise InputError(f"the direction of metric {name!r} must be 'higher' or 'lower'")
+    return _register("metric", name, columns=columns, timed=timed)
+
+
+def dataset(name: str) -> Callable[[Function], Function]:
+    """Register `function([folder], **parameters)`, which returns a list of `Sample`."""
+    return _register("dataset", name)
+
+
+def model(name: str) -> Callable[[Function], Function]:
+    """Register `function(**parameters)`, which returns a `Classifier` or an `nn.Module`."""
+    return _register("model", name)
+
+
+def _register(kind: Kind, name: str, **traits: Any) -> Callable[[Function], Function]:
+    if not isinstance(name, str):
+        raise InputError(f'give the {kind} a name: @xaibench.{kind}("name")')
+
+    def register(function: Function) -> Function:
+        earlier = REGISTRY.get((kind, name))
+        if earlier and earlier.function.__module__ != function.__module__:
+            raise InputError(f"{kind} {name!r} is already defined in {earlier.function.__module__}")
+        # Read now, while the file still is what was imported.
+        source = "" if function.__module__.startswith("xaibench.") else source_digest(function)
+        REGISTRY[kind, name] = Entry(kind, name, function, source, **traits)
+        return function
+
+    return register

@@ -1,0 +1,24 @@
+"""One data set and one model: the unit within which methods are compared."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from xaibench.core.batch import Batch
+from xaibench.core.model import Model
+
+
+@dataclass
+class Board:
+    dataset: str
+    model_name: str
+    model: Model
+    ids: list[str]
+    load: Callable[[Sequence[int]], Batch]  # the samples at these positions
+    seed: int
+    targets: Tensor | None = None
+    key: str = ""  # covers everything that all cells depend on
+    sample_keys: list[str] = field(default_factory=list)  # cover each sample's content and label
+    facts: dict[str, Any] = field(default_factory=dict)  # for the manifest

@@ -1,0 +1,125 @@
+"""A registered function with the user's settings for it."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import MinLen
+
+from xaibench.core.batch import Batch
+from xaibench.core.digest import digest
+from xaibench.core.measure import Column
+from xaibench.core.registry import REGISTRY, Count, Entry, Kind
+from xaibench.errors import unknown
+from xaibench.harness.validation import Fields, Place, validate
+
+Spec = str | Mapping[str, Any]
+"""A name, or a mapping with `name`, parameters and options."""
+
+# Keys that the harness reads itself, unless the function has a parameter of that name.
+OPTIONS: dict[Kind, Fields] = {
+    "method": {"features": (str | None, None)},
+    "metric": {"samples": (Count | None, None)},
+    "dataset": {"path": (Path | None, None), "fallback": (str | None, None)},
+    "model": {},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    entry: Entry
+    label: str
+    parameters: dict[str, Any]
+    options: dict[str, Any]
+    place: Place
+
+    @property
+    def columns(self) -> dict[str, tuple[str, Column]]:
+        """A metric's columns by their own names, each with its name on the leaderboard."""
+        renamed = self.label != self.entry.name
+        return {
+            name: (
+                self.label if name == self.entry.name else f"{self.label}/{name}" if renamed else name,
+                column,
+            )
+            for name, column in self.entry.columns.items()
+        }
+
+    def key(self) -> str:
+        """Changes with anything that could change a sample's result, and with nothing else."""
+        return digest(
+            self.entry.name, self.parameters, self.options.get("features"), self.entry.fingerprint()
+        )
+
+    def check_features(self, example: Batch) -> None:
+        if setting := self.options.get("features"):
+            with (self.place / "features").blamed():
+                example.segmented(setting)
+
+    def describe(self) -> dict[str, Any]:
+        options = {name: value for name, value in self.options.items() if value is not None}
+        return {"name": self.entry.name, "label": self.label, **self.parameters, **options}
+
+
+def name_of(spec: Spec, place: Place) -> str:
+    if isinstance(spec, str):
+        return spec
+    if isinstance(spec, Mapping) and isinstance(spec.get("name"), str):
+        return spec["name"]
+    raise place.error(f"expected a name, or a mapping such as {{name: ig, steps: 32}}, not {spec!r}")
+
+
+def find(kind: Kind, name: str, place: Place) -> Entry:
+    if (kind, name) not in REGISTRY:
+        raise place.error(unknown(kind, name, (known for other, known in REGISTRY if other == kind)))
+    return REGISTRY[kind, name]
+
+
+def choose(kind: Kind, spec: Spec, place: Place, entry: Entry | None = None) -> Choice:
+    name = name_of(spec, place)
+    entry = entry or find(kind, name, place)
+    parameters = {name: _field(parameter, entry) for name, parameter in entry.parameters.items()}
+    options = {key: field for key, field in OPTIONS[kind].items() if key not in parameters}
+    fields: Fields = {**parameters, **options, "label": (Annotated[str, MinLen(1)], name)}
+    given = {} if isinstance(spec, str) else {key: value for key, value in spec.items() if key != "name"}
+    values = validate(given, fields, place, f"{name} parameter")
+    return Choice(
+        entry, values["label"], *({key: values[key] for key in keys} for keys in (parameters, options)), place
+    )
+
+
+def choose_all(kind: Kind, specs: Iterable[Spec], place: Place) -> list[Choice]:
+    if isinstance(specs, str | Mapping) or not specs:
+        raise place.error("expected a list with at least one name")
+    return distinct([choose(kind, spec, place / index) for index, spec in enumerate(specs)])
+
+
+def distinct(choices: list[Choice]) -> list[Choice]:
+    """Refuse two entries that would share a name on the leaderboard."""
+    seen: Counter[str] = Counter()
+    for choice in choices:
+        for name in {choice.label, *(shown for shown, _ in choice.columns.values())}:
+            seen[name] += 1
+            if seen[name] > 1:
+                raise choice.place.error(f"{name!r} is listed twice; give one of them a `label`")
+    return choices
+
+
+def with_control(methods: list[Choice]) -> list[Choice]:
+    if any("random" in (method.entry.name, method.label) for method in methods):
+        return methods
+    return [*methods, choose("method", "random", Place())]
+
+
+def _field(parameter: inspect.Parameter, entry: Entry) -> tuple[Any, Any]:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):  # under `from __future__ import annotations`
+        try:
+            annotation = eval(annotation, inspect.unwrap(entry.function).__globals__)
+        except NameError:
+            annotation = Any
+    default = ... if parameter.default is parameter.empty else parameter.default
+    return Any if annotation is parameter.empty else annotation, default

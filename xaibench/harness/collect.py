@@ -1,0 +1,95 @@
+"""Gathers finished sweeps into a result."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import pandas as pd
+
+from xaibench.core.digest import digest
+from xaibench.harness.environment import hardware, versions
+from xaibench.harness.ranking import KEYS, leaderboard
+from xaibench.harness.result import FORMAT, Result
+from xaibench.harness.shelf import Row
+from xaibench.harness.sweep import Cell, Sweep
+
+
+def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
+    columns = dict(shown for metric in sweeps[0].metrics for shown in metric.columns.values())
+    rows = pd.DataFrame([row for sweep in sweeps for row in _scores(sweep)])
+    scores = rows[[*KEYS[:3], "sample", "metric", "value", "status"]]
+    predictions = pd.DataFrame([row for sweep in sweeps for row in _rows(sweep, sweep.predictions)])
+    pictures = pd.DataFrame([row for sweep in sweeps for row in _pictures(sweep)])
+    manifest = {
+        "format": FORMAT,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "suite": suite,
+        "columns": {name: asdict(column) for name, column in columns.items()},
+        "boards": [_facts(sweep) for sweep in sweeps],
+        "versions": versions(),
+        "hardware": hardware(sweeps[0].board.model.device),
+    }
+    return Result(
+        scores,
+        leaderboard(scores, columns, suite["seed"]),
+        _mean_curves(rows),
+        predictions.astype({"label": "Int64"}),
+        pictures.dropna(subset="png")[["dataset", "model", "method", "sample", "png"]],
+        json.loads(json.dumps(manifest, default=str)),
+    )
+
+
+def _rows(sweep: Sweep, cell: Cell, **more: str) -> Iterator[Row]:
+    board = sweep.board
+    for position, rows in sorted(cell.rows.items()):
+        for row in rows:
+            yield {
+                "dataset": board.dataset,
+                "model": board.model_name,
+                "sample": board.ids[position],
+                **more,
+                **row,
+            }
+
+
+def _scores(sweep: Sweep) -> Iterator[Row]:
+    for (method, metric), cell in sweep.scores.items():
+        names = metric.columns
+        for row in _rows(sweep, cell, method=method.label):
+            yield {**row, "metric": names[row["column"]][0]}
+
+
+def _pictures(sweep: Sweep) -> Iterator[Row]:
+    yield from _rows(sweep, sweep.inputs, method="")
+    for method, cell in sweep.pictures.items():
+        yield from _rows(sweep, cell, method=method.label)
+
+
+def _mean_curves(rows: pd.DataFrame) -> pd.DataFrame:
+    points = rows[rows["curve"].notna()].explode("curve")
+    points = points.assign(step=points.groupby(level=0).cumcount(), value=points["curve"].astype(float))
+    return points.groupby([*KEYS, "step"], sort=False, as_index=False)["value"].mean()
+
+
+def _facts(sweep: Sweep) -> dict[str, Any]:
+    board = sweep.board
+    labelled = [row for (row,) in sweep.predictions.rows.values() if row["label"] is not None]
+    notes = {
+        method.label: {k: v for (row,) in cell.rows.values() for k, v in json.loads(row["notes"]).items()}
+        for method, cell in sweep.pictures.items()
+    }
+    settings = {name: value for name, value in board.facts.items() if name != "left_out"}
+    return {
+        "dataset": board.dataset,
+        "model": board.model_name,
+        "samples": len(board.ids),
+        "accuracy": sum(row["label"] == row["predicted"] for row in labelled) / len(labelled)
+        if labelled
+        else None,
+        **board.facts,
+        "comparable": digest(settings, board.seed, [metric.describe() for metric in sweep.metrics]),
+        "notes": notes,
+        "computed": [method.label for method in sweep.methods if method.label in sweep.computed],
+    }

@@ -1,0 +1,145 @@
+"""Runs one method or one metric on a probe, and turns whatever happens into per-sample outcomes."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from xaibench.core.measure import Explain, Measure
+from xaibench.core.probe import Probe
+from xaibench.core.seeds import seeded
+from xaibench.errors import NotApplicable, describe
+from xaibench.harness.choice import Choice
+from xaibench.harness.shelf import Row
+
+T = TypeVar("T")
+log = logging.getLogger("xaibench")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    scores: Tensor  # one per feature of the sample
+    notes: dict[str, str]
+    dense: Tensor | None = None
+
+
+def attribute(method: Choice, probe: Probe) -> Tensor:
+    """The method's map, shaped like the input."""
+    return _attribute(method, probe)[0]
+
+
+def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
+    batch = probe.batch
+    own = replace(
+        probe.take(range(len(probe))), owner=method.label
+    )  # a copy, in case the method writes to it
+    setting = method.options.get("features")
+    if setting is None and method.entry.perturbs and batch.setting:
+        setting = batch.modality.coarsen(batch.setting, batch.x.shape)
+    regrouped = setting not in (None, batch.setting)
+    if setting and regrouped:
+        own = replace(own, batch=own.batch.segmented(setting))
+        probe.notes["features"] = setting
+    with seeded(probe.seeds("global")[0]):
+        result = torch.as_tensor(method.entry.function(own, **method.parameters)).detach().to(batch.x)
+
+    if result.shape == batch.x.shape:
+        return result, batch.pool(result)
+    if result.shape == (len(batch), own.batch.width):
+        dense = own.batch.spread(result)
+        return dense, batch.pool(dense) if regrouped else result.masked_fill(~batch.present, 0)
+    channels = batch.modality.channel_dim
+    if channels is not None:
+        summed = batch.x.narrow(channels, 0, 1)
+        if result.shape in (summed.shape, summed.squeeze(channels).shape):
+            dense = result.reshape(summed.shape).expand_as(batch.x) / batch.x.shape[channels]
+            return dense, batch.pool(dense)
+    raise ValueError(
+        f"{method.label} gave shape {list(result.shape)}, but the input's is {list(batch.x.shape)} "
+        f"and one score per feature is {[len(batch), own.batch.width]}"
+    )
+
+
+def explain(method: Choice, probe: Probe) -> list[Explanation]:
+    probe = replace(probe, notes={})
+    dense, scores = _attribute(method, probe)
+    if not dense.isfinite().all():
+        raise FloatingPointError("the map holds NaN or infinity")
+    counts = probe.batch.counts.tolist()
+    return [Explanation(scores[row, :count], probe.notes, dense[row]) for row, count in enumerate(counts)]
+
+
+def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Explanation]) -> list[list[Row]]:
+    """Each sample's rows: one per column of the metric."""
+    scores = _stack([explanation.scores for explanation in explanations]).to(probe.x)
+    constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
+    requested = {"explain": _explainer(method)} if metric.entry.wants("explain") else {}
+    with seeded(probe.seeds("global")[0]):
+        result = metric.entry.function(probe, scores, **requested, **metric.parameters)
+    columns = list(metric.entry.columns)
+    results = result if isinstance(result, Mapping) else {columns[0]: result}
+    if set(results) != set(columns):
+        raise ValueError(f"{metric.label} gave the columns {list(results)}, but declares {columns}")
+    cells = [_cells(name, results[name], constant.tolist()) for name in columns]
+    return [list(rows) for rows in zip(*cells, strict=True)]
+
+
+def each_or_alone(work: Callable[[list[int]], list[T]], rows: list[int]) -> dict[int, T | str]:
+    """Each row's result, or its status. After an error rows are tried alone, so none spoils another."""
+    if not rows:
+        return {}
+    try:
+        return dict(zip(rows, work(rows), strict=True))
+    except NotApplicable as reason:
+        status = _not_applicable(reason)
+    except Exception as error:
+        log.debug("A cell failed", exc_info=True)
+        status = f"failed: {describe(error)}"
+    if len(rows) == 1:
+        return {rows[0]: status}
+    return {row: each_or_alone(work, [row])[row] for row in rows}
+
+
+def unscored(column: str, status: str) -> Row:
+    return {"column": column, "value": math.nan, "status": status, "curve": None}
+
+
+def _explainer(method: Choice) -> Explain:
+    def again(probe: Probe) -> Tensor:
+        if probe.altered or not probe.side:
+            return _attribute(method, probe)[1]
+        # Three metrics ask for the runner-up's map.
+        keys = [("rival map", method, sample) for sample in probe.batch.ids]
+        if any(key not in probe.memo for key in keys):
+            pairs = zip(_attribute(method, probe)[1], probe.batch.counts.tolist(), strict=True)
+            probe.memo.update(zip(keys, [scores[:count] for scores, count in pairs], strict=True))
+        return _stack([probe.memo[key] for key in keys])
+
+    return again
+
+
+def _stack(scores: list[Tensor]) -> Tensor:
+    return torch.nn.utils.rnn.pad_sequence(scores, batch_first=True)
+
+
+def _cells(column: str, result: Any, constant: list[bool]) -> list[Row]:
+    if isinstance(result, NotApplicable):
+        return [unscored(column, _not_applicable(result)) for _ in constant]
+    outcome = result if isinstance(result, Measure) else Measure(torch.as_tensor(result))
+    if outcome.values.shape != (len(constant),):
+        raise ValueError(f"{column} has shape {list(outcome.values.shape)}, not one value per sample")
+    curves = [None] * len(constant) if outcome.curve is None else outcome.curve.tolist()
+    return [
+        {"column": column, "value": value, "status": "constant map" if flat else "ok", "curve": curve}
+        if math.isfinite(value)
+        else unscored(column, f"undefined: {outcome.undefined}")
+        for value, flat, curve in zip(outcome.values.double().tolist(), constant, curves, strict=True)
+    ]
+
+
+def _not_applicable(reason: NotApplicable) -> str:
+    return f"not applicable: {reason}"

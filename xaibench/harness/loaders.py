@@ -1,0 +1,111 @@
+"""Turns a suite's data set and model entries into samples and classifiers."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from platformdirs import user_cache_path
+from torch import nn
+
+from xaibench.core.data import Classifier, Sample
+from xaibench.core.provenance import source_digest
+from xaibench.core.registry import REGISTRY, Entry
+from xaibench.core.seeds import derive_seed, seeded
+from xaibench.errors import InputError, describe, unknown
+from xaibench.harness.choice import Choice, choose
+from xaibench.harness.plugins import PluginFiles
+from xaibench.harness.validation import Place
+from xaibench.modalities.image.models import SOURCES
+
+
+def model_entry(name: str, place: Place, files: PluginFiles) -> Entry:
+    """For a registered name, `source:model` or `file.py:function`."""
+    if ("model", name) in REGISTRY:
+        return REGISTRY["model", name]
+    source, _, address = name.partition(":")
+    if source in SOURCES and address:
+        folder = place.path(address)
+        return Entry(
+            "model",
+            name,
+            partial(SOURCES[source], str(folder) if folder.is_dir() and source == "hf" else address),
+        )
+    file, _, function_name = name.rpartition(":")
+    if file.endswith(".py"):
+        with place.blamed():
+            module = files.load(place.path(file))
+        functions = {key: value for key, value in vars(module).items() if callable(value)}
+        if function_name not in functions:
+            raise place.error(f"{file}: {unknown('function', function_name, functions)}")
+        return Entry("model", name, functions[function_name], source_digest(functions[function_name]))
+    registered = [known for kind, known in REGISTRY if kind == "model"]
+    raise place.error(
+        unknown("model", name, [*registered, *(f"{known}:{address or name}" for known in SOURCES)])
+    )
+
+
+def load_classifier(model: Choice, seed: int) -> Classifier:
+    try:
+        with seeded(derive_seed(seed, "model")):
+            loaded = model.entry.function(**model.parameters)
+    except Exception as error:
+        raise model.place.error(_reason(error, model)) from error
+    if not isinstance(loaded, nn.Module | Classifier):
+        raise model.place.error(
+            f"{model.label} returns a {type(loaded).__name__}, not an nn.Module or a Classifier"
+        )
+    return loaded if isinstance(loaded, Classifier) else Classifier(loaded)
+
+
+def load_samples(
+    dataset: Choice, data: str | Path | None, seed: int, say: Callable[[str], None]
+) -> tuple[Choice, list[Sample]]:
+    """The data set really used, and all its samples in a seeded order that added files do not disturb."""
+    arguments = dict(dataset.parameters)
+    if dataset.entry.wants("folder"):
+        arguments["folder"] = _folder(dataset, data)
+        if arguments["folder"] is None:
+            supply = f"pass --data DIR (make: data=DIR), or put it in {_default_folder(dataset)}"
+            if not dataset.options.get("fallback"):
+                raise dataset.place.error(f"no folder for {dataset.label}: set its `path`, {supply}")
+            fallback = choose("dataset", dataset.options["fallback"], dataset.place / "fallback")
+            say(f"No {dataset.label} found, so this run uses {fallback.label}. To supply it, {supply}.")
+            return load_samples(fallback, data, seed, say)
+    try:
+        with seeded(derive_seed(seed, "dataset")):
+            samples = list(dataset.entry.function(**arguments))
+    except Exception as error:
+        raise dataset.place.error(_reason(error, dataset)) from error
+    if not samples or not all(isinstance(sample, Sample) for sample in samples):
+        raise dataset.place.error(f"{dataset.label} must return at least one xaibench.Sample")
+    samples = [replace(sample, id=str(sample.id)) for sample in samples]
+    ((commonest, count),) = Counter(sample.id for sample in samples).most_common(1)
+    if count > 1:
+        raise dataset.place.error(f"{count} samples have the id {commonest!r}")
+    return dataset, sorted(samples, key=lambda sample: derive_seed(seed, "order", sample.id))
+
+
+def _folder(dataset: Choice, data: str | Path | None) -> Path | None:
+    """None only if the user named no folder: a wrong one is an error."""
+    if path := dataset.options.get("path"):
+        if not path.is_dir():
+            raise (dataset.place / "path").error(f"there is no folder {path}")
+        return path
+    named = data or os.environ.get("XAIBENCH_DATA")
+    if not named:
+        return _default_folder(dataset) if _default_folder(dataset).is_dir() else None
+    root = Path(named).expanduser()
+    if not root.is_dir():
+        raise InputError(f"{'--data' if data else 'XAIBENCH_DATA'}: there is no folder {root}")
+    return root / dataset.entry.name if (root / dataset.entry.name).is_dir() else root
+
+
+def _default_folder(dataset: Choice) -> Path:
+    return user_cache_path("xaibench") / dataset.entry.name
+
+
+def _reason(error: Exception, choice: Choice) -> str:
+    return str(error) if isinstance(error, InputError) else f"cannot load {choice.label}: {describe(error)}"

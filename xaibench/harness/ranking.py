@@ -1,0 +1,95 @@
+"""From per-sample scores to a leaderboard: means, paired bootstrap intervals, and ranks with ties."""
+
+from collections.abc import Mapping
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from xaibench.core.measure import Column
+
+LEVEL = 0.05
+RESAMPLES = 2000
+KEYS = ["dataset", "model", "method", "metric"]
+
+
+def leaderboard(scores: pd.DataFrame, columns: Mapping[str, Column], seed: int) -> pd.DataFrame:
+    parts = []
+    for (dataset, model, metric), rows in scores.groupby(["dataset", "model", "metric"], sort=False):
+        table = rows.pivot(index="sample", columns="method", values="value")[rows["method"].unique()]
+        low, high = intervals(table.to_numpy(), seed)
+        part = {
+            "mean": table.mean(),
+            "low": low,
+            "high": high,
+            "n": table.count(),
+            "rank": ranks(table, columns[metric]),
+        }
+        parts.append(pd.DataFrame(part).reset_index().assign(dataset=dataset, model=model, metric=metric))
+    return pd.concat(parts, ignore_index=True)[[*KEYS, "mean", "low", "high", "n", "rank"]]
+
+
+def intervals(values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """95% intervals of the column means of [samples, methods], all from the same resamples."""
+    count, scored = len(values), ~np.isnan(values)
+    random = np.random.default_rng(abs(seed))
+    filled, means = np.nan_to_num(values), []
+    for _ in range(RESAMPLES // 50):
+        weights = random.multinomial(count, np.full(count, 1 / count), 50).astype(float)
+        with np.errstate(invalid="ignore"):
+            means.append((weights @ filled) / (weights @ scored))
+    bounds = np.full((2, values.shape[1]), np.nan)
+    enough = scored.sum(0) > 1
+    if enough.any():
+        bounds[:, enough] = np.nanquantile(
+            np.concatenate(means)[:, enough], [LEVEL / 2, 1 - LEVEL / 2], axis=0
+        )
+    return bounds[0], bounds[1]
+
+
+def ranks(table: pd.DataFrame, column: Column) -> pd.Series:
+    """1 + the number of methods that are better by a paired t-test, Holm-corrected.
+
+    A missing value counts as the worst one on the board, so no method rises by failing on hard samples.
+    """
+    result = pd.Series(pd.NA, index=table.columns, dtype="Int64")
+    table = table.dropna(how="all", axis=1).dropna(how="all", axis=0)
+    if column.direction is None or column.passes_below is not None or table.empty:
+        return result
+    merit = table if column.direction == "higher" else -table
+    merit = merit.fillna(merit.min(axis=None))
+    result[merit.columns] = 1
+    tests = [(_paired_p(merit[a] - merit[b]), a, b) for a, b in combinations(merit.columns, 2)]
+    for position, (p, a, b) in enumerate(sorted(tests)):
+        if p > LEVEL / (len(tests) - position):
+            break
+        result[a if merit[a].mean() < merit[b].mean() else b] += 1
+    # A method too noisy to be separated from anything must not outrank those with better means.
+    means = merit.mean()
+    result[merit.columns] = [result[means.index[means >= mean]].max() for mean in means]
+    return result
+
+
+def verdict(row: pd.Series, column: Column) -> str:
+    """For a pass/fail column: where the whole interval lies."""
+    if column.passes_below is None or not row["n"]:
+        return ""
+    return (
+        "pass"
+        if row["high"] < column.passes_below
+        else "fail"
+        if row["low"] >= column.passes_below
+        else "unclear"
+    )
+
+
+def _paired_p(differences: pd.Series) -> float:
+    from scipy.special import stdtr
+
+    values = differences.to_numpy()
+    if len(values) < 2 or not values.any():
+        return 1.0
+    error = values.std(ddof=1) / np.sqrt(len(values))
+    if error == 0:  # no spread, as with a few 0/1 values: the sign test is all there is
+        return 0.5 ** (len(values) - 1)
+    return float(2 * stdtr(len(values) - 1, -abs(values.mean()) / error))

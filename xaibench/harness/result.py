@@ -1,0 +1,67 @@
+"""What a run found, and its files: they are the record, and everything else is a view of them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from xaibench.core.measure import Column
+from xaibench.errors import InputError, describe
+from xaibench.harness.shelf import replacing
+
+FORMAT = 1
+TABLES = ("scores", "leaderboard", "curves", "predictions", "pictures")
+
+
+@dataclass
+class Result:
+    scores: pd.DataFrame = field(repr=False)
+    leaderboard: pd.DataFrame
+    curves: pd.DataFrame = field(repr=False)
+    predictions: pd.DataFrame = field(repr=False)
+    pictures: pd.DataFrame = field(repr=False)
+    manifest: dict[str, Any] = field(repr=False)
+    folder: Path | None = None
+    link: str | None = None  # to its runs in MLflow's UI
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.scores["status"].str.startswith("failed").any())
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {name: Column(**column) for name, column in self.manifest["columns"].items()}
+
+    def boards(self) -> Iterator[tuple[dict[str, Any], Self]]:
+        """The facts and the results of each pair of data set and model."""
+        for facts in self.manifest["boards"]:
+            tables = (getattr(self, name) for name in TABLES)
+            own = [t[(t["dataset"] == facts["dataset"]) & (t["model"] == facts["model"])] for t in tables]
+            yield facts, type(self)(**dict(zip(TABLES, own, strict=True)), manifest=self.manifest)
+
+    def save(self, folder: Path) -> None:
+        for name in TABLES:
+            with replacing(folder / f"{name}.parquet") as temporary:
+                getattr(self, name).to_parquet(temporary, index=False)
+        # A spreadsheet would run a label such as =SUM(A1) as a formula.
+        inert = self.leaderboard.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+        with replacing(folder / "leaderboard.csv") as temporary:
+            inert.to_csv(temporary, index=False, float_format="%.6g")
+        with replacing(folder / "manifest.json") as temporary:
+            temporary.write_text(json.dumps(self.manifest, indent=2), encoding="utf-8")
+        self.folder = folder
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        folder = Path(folder)
+        try:
+            manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+            if manifest["format"] > FORMAT:
+                raise ValueError(f"they have format {manifest['format']}, which needs a newer xaibench")
+            tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in TABLES}
+        except (OSError, ValueError, KeyError) as error:
+            raise InputError(f"cannot read results from {folder}: {describe(error)}") from error
+        return cls(**tables, manifest=manifest, folder=folder)

@@ -1,0 +1,147 @@
+"""Reads and validates a suite file."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import MinLen
+from ruamel.yaml import YAML, YAMLError
+
+from xaibench.core.registry import Count, Kind
+from xaibench.errors import InputError, unknown
+from xaibench.harness import shipped
+from xaibench.harness.choice import Choice, Spec, choose, distinct, name_of, with_control
+from xaibench.harness.loaders import model_entry
+from xaibench.harness.plugins import PluginFiles
+from xaibench.harness.validation import Fields, Place, validate
+from xaibench.kernels.engine import Precision
+
+MOST_BYTES = 2**20
+CORE_METRICS = ["fidelity", "occlusion_fidelity", "sparsity", "contrastivity", "sanity", "runtime"]
+_Entries = Annotated[list[Any], MinLen(1)]
+FIELDS: Fields = {
+    "name": (str | None, None),
+    "seed": (int, 0),
+    "samples": (Count | None, None),
+    "datasets": (_Entries, ...),
+    "models": (_Entries, ...),
+    "features": (str | None, None),
+    "baseline": (str, "zero"),
+    "precision": (Precision, "mixed"),
+    "methods": (_Entries, ...),
+    "metrics": (_Entries, CORE_METRICS),
+    "control": (bool, True),
+    "plugins": (list[str], []),
+}
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    seed: int
+    samples: int | None
+    features: str | None
+    baseline: str
+    precision: Precision
+    datasets: list[Choice]
+    models: list[Choice]
+    methods: list[Choice]
+    metrics: list[Choice]
+    place: Place
+
+    def describe(self) -> dict[str, Any]:
+        settings = {name: value for name, value in vars(self).items() if name != "place"}
+        return {k: [c.describe() for c in v] if isinstance(v, list) else v for k, v in settings.items()}
+
+
+def load_suite(
+    suite: str | Path, files: PluginFiles, samples: int | None, **replacements: Sequence[Spec] | None
+) -> Suite:
+    """`replacements` stand in for the suite's `models`, `methods` and `metrics`."""
+    path = _locate(suite)
+    given, place = _read(path)
+    values = validate(given, FIELDS, place, "key")
+    if samples is not None:
+        values |= validate({"samples": samples}, {"samples": FIELDS["samples"]}, Place(), "argument")
+    values["name"] = values["name"] or path.stem
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", values["name"]):
+        raise (place / "name").error("it names a folder: use at most 100 letters, digits, spaces and . + - _")
+    for index, plugin in enumerate(values.pop("plugins")):
+        with (place / "plugins" / index).blamed():
+            files.load(place.path(plugin))
+
+    kinds: dict[str, Kind] = {
+        "datasets": "dataset",
+        "models": "model",
+        "methods": "method",
+        "metrics": "metric",
+    }
+    for key, kind in kinds.items():
+        values[key] = distinct(
+            [_choose(kind, spec, place / key / i, files) for i, spec in enumerate(values[key])]
+        )
+        if (specs := replacements.get(key)) is not None:
+            values[key] = _replace(kind, values[key], specs, Place((key,)), files)
+    if values.pop("control"):
+        values["methods"] = with_control(values["methods"])
+    return Suite(**values, place=place)
+
+
+def _choose(kind: Kind, spec: Spec, place: Place, files: PluginFiles) -> Choice:
+    return choose(
+        kind, spec, place, model_entry(name_of(spec, place), place, files) if kind == "model" else None
+    )
+
+
+def _replace(
+    kind: Kind, listed: list[Choice], specs: Sequence[Spec], place: Place, files: PluginFiles
+) -> list[Choice]:
+    """A label or name that the suite lists keeps its settings; any other name gets its defaults."""
+    if isinstance(specs, str) or not specs:
+        raise place.error("expected a list with at least one name")
+    choices = []
+    for spec in specs:
+        known = [c for c in listed if c.label == spec] or [c for c in listed if c.entry.name == spec]
+        choices += known or [_choose(kind, spec, place, files)]
+    return distinct(list(dict.fromkeys(choices)))
+
+
+def _locate(suite: str | Path) -> Path:
+    suites = shipped.suites()
+    if str(suite) in suites:
+        return suites[str(suite)]
+    path = Path(suite).expanduser()
+    if path.is_file():
+        return path
+    raise InputError(f"there is no suite file {suite}" if path.suffix else unknown("suite", suite, suites))
+
+
+def _read(path: Path) -> tuple[dict[Any, Any], Place]:
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is larger than 1 MiB, the limit for a suite")
+    try:
+        given = YAML(typ="safe", pure=True).load(path)
+    except (YAMLError, ValueError) as error:
+        raise InputError(
+            f"{path} is not valid YAML: {str(error).partition('To suppress')[0].strip()}"
+        ) from error
+    if not isinstance(given, dict):
+        raise InputError(f"{path} should hold keys such as `datasets:`, `models:` and `methods:`")
+    return given, Place((), path, partial(_line_of, path))
+
+
+def _line_of(path: Path, trail: Iterable[str | int]) -> int:
+    node = YAML(typ="safe", pure=True).compose(path)
+    line = node.start_mark.line
+    for part in trail:
+        if node.id == "sequence" and isinstance(part, int):
+            marked = node = node.value[part]
+        elif node.id == "mapping" and (pairs := [pair for pair in node.value if pair[0].value == part]):
+            marked, node = pairs[0]
+        else:
+            break
+        line = marked.start_mark.line
+    return line + 1

@@ -1,0 +1,174 @@
+"""Scores every method on one board, shard by shard, computing only what the cache lacks."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from xaibench.core.digest import digest
+from xaibench.core.probe import Probe
+from xaibench.harness.board import Board
+from xaibench.harness.choice import Choice
+from xaibench.harness.environment import hardware
+from xaibench.harness.evaluate import Explanation, each_or_alone, explain, measure, unscored
+from xaibench.harness.shelf import Row, Shelf
+from xaibench.kernels.blocks import slices
+
+PICTURED_SAMPLES = 4
+MOST_CACHED_FEATURES = 4096  # pixel maps of a large data set would fill the disk
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being worked on, and how many of how many steps are done."""
+
+
+@dataclass
+class Cell:
+    """One kind of result for each of a board's first samples, by position: cached, or still to compute."""
+
+    shelf: Shelf
+    keys: list[str]
+    rows: dict[int, list[Row]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        stored = self.shelf.read(self.keys)
+        self.rows = {position: stored[key] for position, key in enumerate(self.keys) if key in stored}
+
+    def missing(self, positions: Iterable[int]) -> list[int]:
+        return [position for position in positions if position < len(self.keys) and position not in self.rows]
+
+    def add(self, rows: dict[int, list[Row]], cache: bool = True) -> None:
+        self.rows |= rows
+        if cache:
+            self.shelf.write({self.keys[position]: part for position, part in rows.items()})
+
+
+class Sweep:
+    def __init__(
+        self, board: Board, methods: list[Choice], metrics: list[Choice], cache: Path | None
+    ) -> None:
+        self.board, self.methods, self.metrics = board, methods, metrics
+        self.keys = board.sample_keys or board.ids
+        self.computed: set[str] = set()  # the methods that needed any work
+
+        def shelf(*parts: object) -> Shelf:
+            return Shelf(cache, digest(board.key, *parts))
+
+        keys = {choice: choice.key() if cache else "" for choice in [*methods, *metrics]}
+        machine = hardware(board.model.device)
+        self.predictions = Cell(shelf("predictions"), self.keys)
+        self.inputs = Cell(shelf("inputs"), self.keys[:PICTURED_SAMPLES])
+        self.maps = {method: shelf("maps", keys[method]) for method in methods}
+        self.pictures = {m: Cell(shelf("pictures", keys[m]), self.keys[:PICTURED_SAMPLES]) for m in methods}
+        self.scores = {
+            (method, metric): Cell(
+                shelf(keys[method], keys[metric], metric.entry.timed and machine),
+                self.keys[: metric.options.get("samples")],
+            )
+            for method in methods
+            for metric in metrics
+        }
+
+    def run(self, progress: Progress) -> None:
+        """Quality first, then timing in a pass of its own."""
+        everything = range(len(self.keys))
+        passes = [
+            [metric for metric in self.metrics if metric.entry.timed == timed] for timed in (False, True)
+        ]
+        todo = [{m: set(self._missing(m, metrics, everything)) for m in self.methods} for metrics in passes]
+        for method in self.methods:
+            todo[0][method].update(self.pictures[method].missing(everything))
+        done, total = 0, sum(len(positions) for wanted in todo for positions in wanted.values())
+        for metrics, wanted in zip(passes, todo, strict=True):
+            unseen = self.predictions.missing(everything) + self.inputs.missing(everything)
+            positions = sorted(set(unseen).union(*wanted.values()))
+            for part in slices(len(positions), self._shard_size() if positions else 1):
+                shard = Shard(self.board, positions[part])
+                self._predict(shard)
+                for method in self.methods:
+                    if own := [position for position in shard.positions if position in wanted[method]]:
+                        progress(method.label, done, total)
+                        self._score(shard, method, metrics, own)
+                        done += len(own)
+        if total:
+            progress("done", total, total)
+
+    def _shard_size(self) -> int:
+        return min(max(self.board.model.prepare(self.board.load([0]))[0].chunk, 4), 64)
+
+    def _missing(self, method: Choice, metrics: list[Choice], positions: Iterable[int]) -> list[int]:
+        return [position for metric in metrics for position in self.scores[method, metric].missing(positions)]
+
+    def _predict(self, shard: "Shard") -> None:
+        if positions := self.predictions.missing(shard.positions):
+            probe = shard.probe(positions)
+            batch = probe.batch
+            predicted = (
+                probe.target
+                if self.board.targets is None
+                else probe.engine.logits(batch.x, batch.context).argmax(1)
+            )
+            labels = [None] * len(batch) if batch.labels is None else batch.labels.tolist()
+            rows = zip(positions, labels, predicted.tolist(), strict=True)
+            self.predictions.add(
+                {position: [{"label": label, "predicted": p}] for position, label, p in rows}
+            )
+        self.inputs.add({p: [{"png": shard.draw(p, None)}] for p in self.inputs.missing(shard.positions)})
+
+    def _score(self, shard: "Shard", method: Choice, metrics: list[Choice], positions: list[int]) -> None:
+        self.computed.add(method.label)
+        outcomes = self._explain(shard, method, positions)
+        explained = {p: outcome for p, outcome in outcomes.items() if isinstance(outcome, Explanation)}
+        for metric in metrics:
+            cell = self.scores[method, metric]
+
+            def work(rows: list[int], metric: Choice = metric) -> list[list[Row]]:
+                return measure(metric, method, shard.probe(rows), [explained[row] for row in rows])
+
+            results = each_or_alone(work, cell.missing(explained))
+            cell.add({position: rows for position, rows in results.items() if isinstance(rows, list)})
+            statuses = {p: results.get(p, outcomes[p]) for p in cell.missing(positions)}
+            marked = {
+                p: [unscored(name, str(status)) for name in metric.columns] for p, status in statuses.items()
+            }
+            cell.add(marked, cache=False)
+
+    def _explain(self, shard: "Shard", method: Choice, positions: list[int]) -> dict[int, Explanation | str]:
+        unpictured = self.pictures[method].missing(positions)
+        stored = self.maps[method].read(self.keys[p] for p in positions if p not in unpictured)
+        known: dict[int, Explanation | str] = {
+            p: Explanation(torch.tensor(stored[self.keys[p]][0]["scores"], dtype=torch.float64), {})
+            for p in positions
+            if self.keys[p] in stored
+        }
+        fresh = each_or_alone(
+            lambda rows: explain(method, shard.probe(rows)), [p for p in positions if p not in known]
+        )
+        made = {position: outcome for position, outcome in fresh.items() if isinstance(outcome, Explanation)}
+        small = {p: e.scores for p, e in made.items() if len(e.scores) <= MOST_CACHED_FEATURES}
+        self.maps[method].write({self.keys[p]: [{"scores": scores.tolist()}] for p, scores in small.items()})
+        self.pictures[method].add(
+            {
+                p: [{"png": shard.draw(p, made[p].dense), "notes": json.dumps(made[p].notes)}]
+                for p in unpictured
+                if p in made
+            }
+        )
+        return known | fresh
+
+
+class Shard:
+    """A few samples in memory. Its probes share their model calls."""
+
+    def __init__(self, board: Board, positions: list[int]) -> None:
+        self.positions = positions
+        targets = None if board.targets is None else board.targets[positions]
+        self._whole = Probe.of(board.model, board.load(positions), targets, board.seed)
+
+    def probe(self, positions: list[int]) -> Probe:
+        return self._whole.take([self.positions.index(position) for position in positions])
+
+    def draw(self, position: int, attribution: torch.Tensor | None) -> bytes | None:
+        batch = self._whole.batch
+        return batch.modality.draw(batch.x[self.positions.index(position)], attribution)

@@ -1,0 +1,131 @@
+"""Checks the tensors that a caller of the Python interface passes, and makes a batch of them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xaibench.core.batch import Batch, renumber
+from xaibench.core.model import Model
+from xaibench.core.probe import Probe
+from xaibench.core.registry import Entry
+from xaibench.errors import InputError, NotApplicable, describe, unknown
+from xaibench.harness.choice import Choice
+from xaibench.harness.validation import Place
+from xaibench.modalities import modality_for
+
+Baseline = Tensor | float | str | None
+Features = Tensor | str | None
+
+
+def as_tensor(value: Any, name: str, device: torch.device) -> Tensor:
+    try:
+        tensor = torch.as_tensor(value).detach().to(device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a tensor or an array ({describe(error)})") from error
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
+def make_batch(
+    model: Model,
+    inputs: Any,
+    *,
+    features: Features,
+    baseline: Baseline,
+    modality: str | None,
+    context: Mapping[str, Tensor] | None,
+    labels: Any = None,
+) -> Batch:
+    x = as_tensor(inputs, "inputs", model.device)
+    if not x.is_floating_point():
+        raise InputError(f"inputs must be floating point, preprocessed as the model expects, not {x.dtype}")
+    if x.ndim < 2 or not x.numel():
+        raise InputError(f"inputs of shape {list(x.shape)} hold no batch of samples")
+    x, kind = x.to(model.dtype), modality_for(x.ndim, modality)
+    if not (finite := x.flatten(1).isfinite().all(1)).all():
+        raise InputError(f"inputs[{int((~finite).nonzero()[0])}] holds NaN or infinity")
+
+    if baseline is None or isinstance(baseline, str):
+        reference = kind.baseline(x, baseline or "zero")
+    else:
+        reference = _broadcast(as_tensor(baseline, "baseline", x.device).to(x), x, "baseline")
+        if not reference.isfinite().all():
+            raise InputError("baseline holds NaN or infinity")
+    setting = (features or kind.default_features) if features is None or isinstance(features, str) else None
+    feature_map = (
+        kind.segment(x, setting) if setting else _feature_map(as_tensor(features, "features", x.device), x)
+    )
+    arguments = {name: as_tensor(value, name, x.device) for name, value in (context or {}).items()}
+    for name, value in arguments.items():
+        if value.shape[:1] != x.shape[:1]:
+            raise InputError(f"context[{name!r}] has shape {list(value.shape)}, not one row per sample")
+
+    # Seeds come from the content, so that a sample is explained alike in any batch.
+    owned = x.float().masked_fill(feature_map < 0, 0).contiguous()
+    seeds = owned.view(torch.int32).flatten(1).sum(1).tolist()
+    ids = [str(row) for row in range(len(x))]
+    batch = Batch(kind, ids, seeds, x, reference, feature_map, setting, context=arguments)
+    return replace(batch, labels=class_per_sample(labels, "labels", model, batch))
+
+
+def class_per_sample(given: Any, name: str, model: Model, batch: Batch) -> Tensor | None:
+    """One class index for all samples, or one for each."""
+    if given is None:
+        return None
+    indices, count = as_tensor(given, name, model.device), model.prepare(batch)[0].class_count
+    if indices.is_floating_point() or indices.numel() not in (1, len(batch)):
+        raise InputError(f"{name} must be one class index, or one for each of the {len(batch)} samples")
+    if indices.min() < 0 or indices.max() >= count:
+        raise InputError(f"{name} must lie between 0 and {count - 1}, the model's last class")
+    return indices.long().flatten().expand(len(batch))
+
+
+def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], samples: int) -> list[Choice]:
+    """Maps made elsewhere, as methods that look them up."""
+    if not isinstance(maps, Mapping) or not maps:
+        raise InputError("maps must give each set of maps a name, as in {'mine': maps}")
+    for name in rival_maps.keys() - maps.keys():
+        raise InputError(f"rival_maps: {unknown('name', name, maps)}")
+
+    def stored(name: str) -> Choice:
+        sides = [
+            as_tensor(given[name], name, torch.device("cpu")) for given in (maps, rival_maps) if name in given
+        ]
+        if any(side.shape[:1] != (samples,) for side in sides):
+            raise InputError(f"{name} must hold one map for each of the {samples} inputs")
+
+        def look_up(probe: Probe) -> Tensor:
+            if probe.altered:
+                raise NotApplicable("maps made elsewhere cannot be made again")
+            if probe.side == len(sides):
+                raise NotApplicable("it needs maps of the runner-up class too; pass `rival_maps`")
+            found = sides[probe.side][[int(row) for row in probe.batch.ids]]
+            # Scores per feature are as wide as the widest sample, which may be in another shard.
+            ragged = found.ndim == 2 and not found[:, probe.batch.width :].any() and probe.x.ndim > 2
+            return found[:, : probe.batch.width] if ragged else found
+
+        return Choice(Entry("method", name, look_up), name, {}, {}, Place(("maps", name)))
+
+    return [stored(name) for name in maps]
+
+
+def _broadcast(tensor: Tensor, x: Tensor, name: str) -> Tensor:
+    try:
+        return tensor.expand_as(x)
+    except RuntimeError:
+        raise InputError(
+            f"{name} has shape {list(tensor.shape)}, which does not fit {list(x.shape)}"
+        ) from None
+
+
+def _feature_map(features: Tensor, x: Tensor) -> Tensor:
+    if features.is_floating_point() or features.ndim != x.ndim:
+        raise InputError(
+            f"features must be integers with {x.ndim} axes, like the inputs; an axis may have size 1"
+        )
+    _broadcast(features, x, "features")
+    if (features.flatten(1).amax(1) < 0).any():
+        raise InputError("features leaves a sample without any feature")
+    return renumber(features.expand(len(x), *features.shape[1:]))

@@ -1,0 +1,95 @@
+"""Layers of the form z = W a + b, which can be transposed and given other weights."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+onednn = torch.ops.mkldnn
+
+
+@dataclass(eq=False)
+class Affine(ABC):
+    weight: Tensor
+    bias: Tensor | None
+
+    @abstractmethod
+    def __call__(self, a: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
+        """W^T s, the gradient of (z * s).sum() with respect to the input."""
+
+    def using(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Self:
+        return replace(self, weight=weight.to(dtype), bias=None if bias is None else bias.to(dtype))
+
+    def scaled(self, scale: Tensor, shift: Tensor) -> Self:
+        """The layer that computes scale * z + shift, per output channel."""
+        weight = self.weight * scale.reshape(-1, *[1] * (self.weight.ndim - 1))
+        return self.using(weight, shift if self.bias is None else self.bias * scale + shift, weight.dtype)
+
+    @property
+    def _on_onednn(self) -> bool:
+        weight = self.weight
+        return weight.is_cpu and weight.dtype != torch.float64 and torch.backends.mkldnn.is_available()
+
+
+class Dense(Affine):
+    def __call__(self, a: Tensor) -> Tensor:
+        if self._on_onednn and a.ndim > 1:  # much faster than MKL on AMD processors
+            return onednn._linear_pointwise(a, self.weight, self.bias, "none", [], "")
+        return functional.linear(a, self.weight, self.bias)
+
+    def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
+        return s @ self.weight
+
+
+@dataclass(eq=False)
+class Convolution(Affine):
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    groups: int
+    _packed: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.weight = channels_last(self.weight)
+
+    def __call__(self, a: Tensor) -> Tensor:
+        a = channels_last(a)
+        if not (self._on_onednn and a.ndim == 4):
+            geometry = (self.stride, self.padding, self.dilation, False, [0], self.groups)
+            return torch.convolution(a, self.weight, self.bias, *geometry)
+        layout = (self.padding, self.stride, self.dilation, self.groups)
+        weight = self._pack(onednn._reorder_convolution_weight, layout, a.shape)
+        return onednn._convolution_pointwise(a, weight, self.bias, *layout, "none", [], "")
+
+    def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
+        s = channels_last(s)
+        axes = zip(
+            input_shape[2:], self.weight.shape[2:], self.stride, self.padding, self.dilation, strict=True
+        )
+        unread = [(size + 2 * pad - gap * (width - 1) - 1) % step for size, width, step, pad, gap in axes]
+        if not (self._on_onednn and s.ndim == 4):
+            geometry = (self.stride, self.padding, self.dilation, True, unread, self.groups)
+            return torch.convolution(s, self.weight, None, *geometry)
+        layout = (self.padding, unread, self.stride, self.dilation, self.groups)
+        weight = self._pack(onednn._reorder_convolution_transpose_weight, layout, s.shape)
+        return onednn._convolution_transpose_pointwise(s, weight, None, *layout, "none", [], "")
+
+    def _pack(self, reorder: Callable[..., Tensor], layout: tuple[Any, ...], shape: torch.Size) -> Tensor:
+        """oneDNN repacks plain weights on every call, which costs as much as a small batch does."""
+        if (reorder, shape) not in self._packed:
+            packed = reorder(self.weight, *layout, shape)
+            # Batch sizes mostly share one packing: keep one copy of each.
+            packing = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._packed[reorder, shape] = self._packed.setdefault((reorder, packing), packed)
+        return self._packed[reorder, shape]
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor

@@ -1,0 +1,42 @@
+"""Cutting work into chunks that suit the device."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import torch
+from torch import Tensor
+
+# A chunk's largest activation should stay in the last-level cache, and below the size at which
+# glibc maps fresh pages for every allocation.
+CPU_ACTIVATION_BYTES = 14 * 2**20
+GPU_MEMORY_SHARE = 0.2
+MOST_ROWS = 1024
+
+
+def chunk_size(device: torch.device, largest: int, total: int) -> int:
+    """Rows per model call, from one row's largest activation and all its activations, in bytes.
+
+    A formula and not a timing, so that the same machine always does the same arithmetic.
+    """
+    if device.type == "cuda":
+        rows = GPU_MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory / total
+    else:
+        rows = max(2, CPU_ACTIVATION_BYTES / largest)
+    return 1 << (int(min(max(rows, 1), MOST_ROWS)).bit_length() - 1)
+
+
+def slices(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def blocks(rows: int, repeats: int, chunk: int) -> Iterator[tuple[slice, slice]]:
+    """Cover a rows x repeats grid, row by row, with blocks of at most `chunk` cells."""
+    return product(slices(rows, max(1, chunk // repeats)), slices(repeats, chunk))
+
+
+def repeat(tensor: Tensor, times: int) -> Tensor:
+    return tensor.repeat_interleave(times, dim=0)
+
+
+def take(context: dict[str, Tensor], rows: slice | Tensor | list[int]) -> dict[str, Tensor]:
+    return {name: value[rows] for name, value in context.items()}

@@ -1,0 +1,84 @@
+"""Records a model's data flow as a graph of ATen operations, apart from its weights."""
+
+import contextlib
+import io
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from xaibench.errors import NotApplicable, describe
+
+aten = torch.ops.aten
+Context = dict[str, Tensor]
+
+_COPIES = {aten.clone.default, aten.contiguous.default, aten.alias.default}
+_DROPOUTS = {aten.dropout.default, aten.feature_dropout.default, aten.alpha_dropout.default}
+
+
+@dataclass(frozen=True)
+class Trace:
+    operations: list[fx.Node]
+    x: fx.Node
+    context: dict[str, fx.Node]
+    output: fx.Node
+    weights: dict[fx.Node, str]  # by name, so that one trace serves re-initialised copies too
+    constants: dict[fx.Node, Any]
+
+
+def capture(module: nn.Module, x: Tensor, context: Context) -> Trace:
+    """Trace `module(x, context)` for any batch size, from one sample."""
+    pair = (torch.cat([x, x]), {name: torch.cat([value, value]) for name, value in context.items()})
+    any_batch = {0: torch.export.Dim.AUTO}
+    try:
+        # A failed export prints its partial graph.
+        with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            exported = torch.export.export(
+                module, pair, dynamic_shapes=(any_batch, dict.fromkeys(context, any_batch)), strict=False
+            )
+    except Exception as error:
+        raise NotApplicable(f"torch.export cannot capture the model ({describe(error)})") from error
+
+    graph, signature = exported.graph, exported.graph_signature
+    for node in list(graph.nodes):
+        _simplify(node)
+    nodes = {node.name: node for node in graph.nodes}
+    x_node, *context_nodes = (nodes[str(name)] for name in signature.user_inputs)
+    output = graph.output_node().all_input_nodes[-1]
+    weights = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
+    constants = signature.inputs_to_lifted_tensor_constants
+    return Trace(
+        operations=_needed_for(output),
+        x=x_node,
+        context=dict(zip(context, context_nodes, strict=True)),
+        output=output,
+        weights={nodes[name]: path for name, path in weights.items()},
+        constants={nodes[name]: exported.constants[path] for name, path in constants.items()},
+    )
+
+
+def _simplify(node: fx.Node) -> None:
+    """Make the operation pure and indifferent to memory layout, or bypass it if it does nothing."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return
+    if node.target._schema.is_mutable:
+        # Wrong for a write through a view; the engine's check against the model catches that.
+        pure = getattr(aten, node.target.overloadpacket.__name__.removesuffix("_"), None)
+        node.target = getattr(pure, node.target._overloadname, node.target)
+    if node.target == aten.view.default:
+        node.target = aten.reshape.default
+    if node.target in _COPIES or (node.target in _DROPOUTS and not node.args[2]):
+        node.replace_all_uses_with(node.all_input_nodes[0])
+
+
+def _needed_for(output: fx.Node) -> list[fx.Node]:
+    needed = {output}
+    for node in reversed(output.graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    operations = [node for node in output.graph.nodes if node in needed and node.op != "placeholder"]
+    if any(node.op != "call_function" for node in operations):
+        raise NotApplicable("the model's forward pass has a nested graph (autocast, no_grad or torch.cond)")
+    return operations

@@ -1,0 +1,204 @@
+"""Runs one model on inputs of one shape: on the tuned path where that agrees with the plain one."""
+
+import time
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor, fx, nn
+
+from xaibench.errors import NotApplicable, describe
+from xaibench.kernels.affine import Affine
+from xaibench.kernels.blocks import slices, take
+from xaibench.kernels.capture import Context, Trace, capture
+from xaibench.kernels.gradient import gradient_rules
+from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
+from xaibench.kernels.lrp import Lrp
+from xaibench.kernels.program import Program, Rule, Step
+
+T = TypeVar("T")
+Precision = Literal["mixed", "float32"]
+Integrator = Callable[[Tensor, Tensor, Context, Tensor, Tensor], Tensor]
+"""`integrate(baseline, x, context, target, quadrature rule)`: the mean gradient along the path."""
+
+# The largest relative L2 distance from the plain result, on the example, at which a path is used.
+LOGIT_TOLERANCE = 1e-3
+GRADIENT_TOLERANCE = 5e-3
+IG_TOLERANCE = 8e-3
+LRP_TOLERANCE = 1e-2
+IG_CHECK_STEPS = 8
+
+
+class Engine:
+    def __init__(
+        self,
+        module: nn.Module,
+        x: Tensor,
+        context: Context,
+        chunk: int,
+        precision: Precision,
+        twin: "Engine | None" = None,
+    ) -> None:
+        """`x` is one sample to check paths on. A `twin` differs only in weights and lends its trace."""
+        self.module, self.x, self.context, self.chunk, self._twin = module, x, context, chunk, twin
+        self.mixed = precision == "mixed" and x.dtype == torch.float32 and _has_fast_bfloat16(x.device)
+        self.used: dict[Hashable, float] = {}  # seconds that each prepared part asked for took to build
+        self._prepared: dict[Hashable, tuple[Any, float]] = {}
+        with torch.no_grad():
+            self._logits = module(x, context)
+        self._target, self.class_count = self._logits.argmax(1), self._logits.shape[1]
+
+    @property
+    def prepared_count(self) -> int:
+        return len(self._prepared)
+
+    def logits(self, x: Tensor, context: Context) -> Tensor:
+        program = self._program_if_any()
+        with torch.no_grad():
+            return self._in_chunks(program.forward if program else self.module, x, context)
+
+    def gradient(self, x: Tensor, context: Context, target: Tensor) -> Tensor:
+        program = self._program_if_any()
+        gradient = self._once("gradient", lambda: self._checked_gradient(program))
+        return self._in_chunks(gradient, x, context, target)
+
+    def integrator(self) -> tuple[Integrator, torch.dtype]:
+        """The fastest way to integrate gradients that passes its check, and its backward precision."""
+        program = self._program_if_any()
+        return self._once("ig", lambda: self._checked_integrator(program))
+
+    def lrp(self, composite: str) -> tuple[Callable[..., Tensor], torch.dtype]:
+        """`propagate(x, context, target, low, high)`, and its backward precision."""
+        program = self.program()
+        lrp = self._once(("lrp", composite), lambda: self._checked_lrp(program, composite))
+        return partial(self._in_chunks, lrp), lrp.dtype
+
+    def program(self) -> Program:
+        """Raises NotApplicable, with the reason, for a model that cannot be captured."""
+        trace = self._trace()
+        return self._once("program", lambda: self._checked_program(trace))
+
+    def _trace(self) -> Trace:
+        if self._twin:
+            return self._twin._trace()
+        return self._once("trace", lambda: capture(self.module, self.x, self.context))
+
+    def _program_if_any(self) -> Program | None:
+        try:
+            return self.program()
+        except NotApplicable:
+            return None
+
+    def _once(self, key: Hashable, build: Callable[[], T]) -> T:
+        if key not in self._prepared:
+            started = time.perf_counter()
+            try:
+                built: Any = build()
+            except NotApplicable as refusal:
+                built = refusal
+            self._prepared[key] = built, time.perf_counter() - started
+        built, self.used[key] = self._prepared[key]
+        if isinstance(built, NotApplicable):
+            raise NotApplicable(*built.args)
+        return built
+
+    def _in_chunks(self, run: Callable[..., Tensor], x: Tensor, context: Context, *more: Tensor) -> Tensor:
+        parts = [
+            run(x[rows], take(context, rows), *(tensor[rows] for tensor in more))
+            for rows in slices(len(x), self.chunk)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _checked_program(self, trace: Trace) -> Program:
+        try:
+            program = Program(trace, self.module)
+            logits = program.forward(self.x, self.context)
+        except Exception as error:
+            raise NotApplicable(f"the model's captured graph does not run ({describe(error)})") from error
+        if not _agree(logits, self._logits, LOGIT_TOLERANCE):
+            raise NotApplicable(
+                "the model's captured graph gives other logits: it is random, or writes in place to a view"
+            )
+        return program
+
+    def _checked_gradient(self, program: Program | None) -> Gradient:
+        if program:
+            tuned = partial(_gradient, program, gradient_rules(program, self.x.dtype), self.x.dtype, None)
+            example = (self.x, self.context, self._target)
+            if _agree(tuned(*example), self._autograd(*example), GRADIENT_TOLERANCE):
+                return tuned
+        return self._autograd
+
+    def _checked_integrator(self, program: Program | None) -> tuple[Integrator, torch.dtype]:
+        plain: Integrator = partial(path_gradient, self._autograd, chunk=self.chunk)
+        if program:
+            rule = nodes_and_weights("gauss_legendre", IG_CHECK_STEPS)
+            example = (torch.zeros_like(self.x), self.x, self.context, self._target, rule)
+            expected = plain(*example)
+            for dtype in [torch.bfloat16] * self.mixed + [self.x.dtype]:
+                tuned = _tuned_integrator(program, dtype, self.chunk)
+                if _agree(tuned(*example), expected, IG_TOLERANCE):
+                    return tuned, dtype
+        return plain, self.x.dtype
+
+    def _checked_lrp(self, program: Program, composite: str) -> Lrp:
+        exact = Lrp(program, composite, self.x.dtype)
+        if self.mixed:
+            mixed = Lrp(program, composite, torch.bfloat16)
+            example = (self.x, self.context, self._target, self.x.min(), self.x.max())
+            if _agree(mixed(*example), exact(*example), LRP_TOLERANCE):
+                return mixed
+        return exact
+
+    def _autograd(self, x: Tensor, context: Context, target: Tensor) -> Tensor:
+        x = x.detach().requires_grad_()
+        with torch.enable_grad():
+            chosen = self.module(x, context).gather(1, target[:, None]).sum()
+        if not chosen.requires_grad:
+            raise NotApplicable("the model's output has no gradient with respect to its input")
+        return torch.autograd.grad(chosen, x)[0]
+
+
+def _gradient(
+    program: Program,
+    rules: dict[Step, Rule],
+    dtype: torch.dtype,
+    start: fx.Node | None,
+    x: Tensor,
+    context: Context,
+    target: Tensor,
+) -> Tensor:
+    def one_hot(logits: Tensor) -> Tensor:
+        return torch.zeros_like(logits, dtype=dtype).scatter_(1, target[:, None], 1)
+
+    return program.backward(x, context, rules, one_hot, start)
+
+
+def _tuned_integrator(program: Program, dtype: torch.dtype, chunk: int) -> Integrator:
+    rules = gradient_rules(program, dtype)
+    readers = [step for step in program.steps if program.trace.x in step.reads]
+    if len(readers) != 1 or not isinstance(layer := readers[0].op, Affine):
+        return partial(path_gradient, partial(_gradient, program, rules, dtype, None), chunk=chunk)
+    gradient = partial(_gradient, program, rules, dtype, readers[0].node)
+
+    def integrate(baseline: Tensor, x: Tensor, context: Context, target: Tensor, rule: Tensor) -> Tensor:
+        # An affine first layer maps the path to a straight path: it runs once, not once per step.
+        parts = []
+        for rows in slices(len(x), max(1, chunk // rule.shape[1])):
+            ends = layer(baseline[rows]), layer(x[rows])
+            mean = path_gradient(gradient, *ends, take(context, rows), target[rows], rule, chunk)
+            parts.append(layer.transpose(mean, x.shape))
+        return torch.cat(parts)
+
+    return integrate
+
+
+def _agree(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
+    return actual.shape == expected.shape and bool((actual - expected).norm() <= tolerance * expected.norm())
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

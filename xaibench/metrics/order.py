@@ -1,0 +1,28 @@
+"""Orders of a sample's features."""
+
+import torch
+from torch import Tensor
+
+from xaibench.core.probe import Probe
+
+
+def places(probe: Probe, scores: Tensor) -> Tensor:
+    """Each feature's place, from 0 for the highest score. All methods share one seeded order for ties."""
+    shuffled = probe.noise("ties").argsort(dim=1, stable=True)
+    scores = scores.masked_fill(~probe.batch.present, -torch.inf)
+    order = shuffled.gather(1, scores.gather(1, shuffled).argsort(dim=1, descending=True, stable=True))
+    return torch.empty_like(order).scatter_(1, order, torch.arange(order.shape[1]).to(order).expand_as(order))
+
+
+def spearman(a: Tensor, b: Tensor, present: Tensor) -> Tensor:
+    """Rank correlation per row, with mean ranks for ties; NaN where a row is constant or not finite."""
+
+    def centred_ranks(values: Tensor) -> Tensor:
+        values = values.masked_fill(~present, torch.inf).contiguous()
+        ordered = values.sort(dim=1).values
+        twice_rank = torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)
+        return (twice_rank - present.sum(1, keepdim=True)).double() * present
+
+    first, second = centred_ranks(a), centred_ranks(b)
+    correlation = (first * second).sum(1) / (first.norm(dim=1) * second.norm(dim=1))
+    return correlation.where((a.isfinite() & b.isfinite()).all(1), torch.nan)

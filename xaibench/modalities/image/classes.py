@@ -1,0 +1,73 @@
+"""Matches a data set's labels to a model's outputs: by wnid or name, not by the order of a few folders."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from xaibench.errors import InputError, unknown
+from xaibench.modalities.image.models import imagenet_classes
+
+HINT = "To run without labels, set `labels: false` on the data set"
+
+
+def class_indices(labels: set[str | int], names: Sequence[str] | None, outputs: int) -> dict[str | int, int]:
+    """Each label's index among the outputs; empty if the labels have nothing to do with the model."""
+    if names is not None and len(names) != outputs:
+        raise InputError(f"the model has {outputs} outputs but {len(names)} class names")
+    if all(isinstance(label, int) for label in labels):
+        return _in_range({label: int(label) for label in labels}, outputs)
+    texts = sorted(map(str, labels))
+    known = _indices_by_name(names, outputs)
+    matches = {text: known.get(_plain(text), set()) for text in texts}
+    if all(len(match) == 1 for match in matches.values()):
+        return {text: min(match) for text, match in matches.items()}
+    if all(text.isdecimal() for text in texts):
+        if names is None and len(texts) == outputs != 1000 and texts != sorted(texts, key=int):
+            raise InputError(
+                "numbered folders sort differently as text and as numbers; give the model `classes`"
+            )
+        if len(texts) < outputs or max(map(int, texts)) < outputs:
+            return _in_range({text: int(text) for text in texts}, outputs)
+    if names is None and len(texts) == outputs:  # the order in which ImageFolder numbered them for training
+        return {text: index for index, text in enumerate(texts)}
+    if not any(matches.values()):
+        return {}
+    text, match = next((text, match) for text, match in matches.items() if len(match) != 1)
+    if match:
+        raise InputError(f"the label {text!r} fits the classes {sorted(match)}; rename it. {HINT}")
+    raise InputError(f"{unknown('class', text, known)} {HINT}")
+
+
+def _indices_by_name(names: Sequence[str] | None, outputs: int) -> dict[str, set[int]]:
+    indices = _index(names or [])
+    if outputs == 1000:
+        imagenet = _index(imagenet_classes())
+        agreeing = sum(bool(found & imagenet.get(name, set())) for name, found in indices.items())
+        if agreeing >= 0.9 * len(indices):
+            return imagenet | indices
+    return indices
+
+
+def _index(names: Sequence[str]) -> dict[str, set[int]]:
+    """A class's whole name and first synonyms take precedence over another class's later synonyms."""
+    main, other = defaultdict(set), defaultdict(set)
+    for index, name in enumerate(names):
+        synonyms = name.split(",")
+        leading = 2 if synonyms[0][1:].isdecimal() else 1  # after a wnid
+        for spelling in (name, *synonyms[:leading]):
+            main[_plain(spelling)].add(index)
+        for spelling in synonyms[leading:]:
+            other[_plain(spelling)].add(index)
+    return dict(other | main)
+
+
+def _in_range(indices: dict[str | int, int], outputs: int) -> dict[str | int, int]:
+    for label, index in indices.items():
+        if not 0 <= index < outputs:
+            raise InputError(
+                f"the label {label} is not one of the model's classes, 0 to {outputs - 1}. {HINT}"
+            )
+    return indices
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())

@@ -1,0 +1,103 @@
+"""Image classifiers from timm, torchvision and Hugging Face, each with its own preprocessing."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from xaibench.core.data import Classifier
+from xaibench.errors import InputError, unknown
+
+STANDARD_PREPROCESSING = "resize to 256, crop to 224, normalise as for ImageNet"
+
+
+def from_timm(name: str, *, pretrained: bool = True) -> Classifier:
+    """A timm model, such as timm:resnet18.a1_in1k."""
+    import timm
+
+    if ":" not in name:  # not a hub or folder address
+        tagged = "." in name
+        known = timm.list_pretrained() if tagged and pretrained else timm.list_models(include_tags=tagged)
+        if name not in known:
+            raise InputError(unknown("timm model", name, known))
+    return with_preprocessing(Classifier(timm.create_model(name, pretrained=pretrained)))[0]
+
+
+def from_torchvision(name: str, *, pretrained: bool = True) -> Classifier:
+    """A torchvision model, such as torchvision:resnet50 or torchvision:resnet50.IMAGENET1K_V1."""
+    from torchvision import models
+
+    architecture, _, tag = name.partition(".")
+    if architecture not in models.list_models(models):
+        raise InputError(unknown("torchvision model", architecture, models.list_models(models)))
+    versions = models.get_model_weights(architecture).__members__
+    weights = versions.get(tag.upper() or "DEFAULT")
+    if weights is None:
+        raise InputError(unknown(f"{architecture} weights", tag, versions))
+    module = models.get_model(architecture, weights=weights if pretrained else None)
+    return Classifier(module, weights.transforms(), weights.meta["categories"])
+
+
+def from_hugging_face(name: str) -> Classifier:
+    """A Hugging Face image classifier, by its id or its folder, such as hf:microsoft/resnet-50."""
+    from transformers import AutoImageProcessor, AutoModelForImageClassification
+
+    module, loading = AutoModelForImageClassification.from_pretrained(
+        name, trust_remote_code=False, output_loading_info=True
+    )
+    if untrained := sorted(key for key in loading["missing_keys"] if "num_batches_tracked" not in key):
+        raise InputError(f"{name} is no trained classifier: it has no weights for {untrained[0]}")
+    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    names = module.config.id2label
+    return Classifier(
+        module,
+        lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
+        [names[index] for index in range(len(names))],
+    )
+
+
+SOURCES: dict[str, Callable[..., Classifier]] = {
+    "timm": from_timm,
+    "torchvision": from_torchvision,
+    "hf": from_hugging_face,
+}
+
+
+def with_preprocessing(classifier: Classifier) -> tuple[Classifier, bool]:
+    """Fill in missing preprocessing from a timm model's settings. Says whether it had to be assumed."""
+    if classifier.preprocess:
+        return classifier, False
+    settings = getattr(classifier.module, "pretrained_cfg", None)
+    if not settings:
+        from torchvision.models import ResNet18_Weights
+
+        return Classifier(classifier.module, ResNet18_Weights.DEFAULT.transforms(), classifier.classes), True
+    from timm.data import create_transform, resolve_model_data_config
+
+    preprocess = create_transform(**resolve_model_data_config(classifier.module))
+    return Classifier(classifier.module, preprocess, classifier.classes or settings.get("label_names")), False
+
+
+def input_bounds(preprocess: Callable[[Any], Tensor]) -> tuple[Tensor, Tensor]:
+    """What black and white become."""
+    black, white = (preprocess(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white"))
+    return torch.minimum(black, white), torch.maximum(black, white)
+
+
+def test_card(preprocess: Callable[[Any], Tensor]) -> list[Tensor]:
+    """Two noise images, preprocessed: any change to the preprocessing changes them."""
+    generator = torch.Generator().manual_seed(0)
+    cards = (torch.randint(256, (*size, 3), generator=generator).byte() for size in ((90, 130), (700, 500)))
+    return [preprocess(Image.fromarray(card.numpy())) for card in cards]
+
+
+@cache
+def imagenet_classes() -> list[str]:
+    """Each ImageNet class's wnid and synonyms, separated by commas."""
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo()
+    return [f"{wnid}, {info.label_name_to_description(wnid)}" for wnid in info.label_names()]

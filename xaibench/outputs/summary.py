@@ -1,0 +1,89 @@
+"""A board as the terminal and the report both show it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from xaibench.core.measure import Column
+from xaibench.harness.ranking import verdict
+from xaibench.harness.result import Result
+
+ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
+LEGEND = (
+    "Means with 95% intervals; ↑ higher or ↓ lower is better. "
+    "#: rank, shared unless a paired test separates two methods. n: fewer samples were scored."
+)
+
+
+@dataclass(frozen=True)
+class Figure:
+    mean: str
+    interval: str
+    standing: str  # rank or verdict, and the count where samples are missing
+    best: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    columns: dict[str, Column]
+    rows: dict[str, dict[str, Figure]]  # by method, best first, then by metric
+    remarks: list[str]
+
+
+def heading(name: str, column: Column) -> str:
+    return name + ARROWS[column.direction]
+
+
+def summarise(facts: dict[str, Any], board: Result) -> Summary:
+    columns, table = board.columns, board.leaderboard
+    title = f"{facts['dataset']} · {facts['model']} · {facts['samples']} samples"
+    if facts["accuracy"] is not None:
+        title += f" · accuracy {facts['accuracy']:.1%}"
+    first, column = next(iter(columns.items()))
+    order = table[table["metric"] == first].sort_values(
+        ["rank", "mean"], ascending=[True, column.direction == "lower"]
+    )
+    rows: dict[str, dict[str, Figure]] = {method: {} for method in order["method"]}
+    for metric, part in table.groupby("metric", sort=False):
+        separated = part["rank"].nunique() > 1
+        for _, row in part.iterrows():
+            rows[row["method"]][metric] = _figure(row, columns[metric], facts["samples"], separated)
+    return Summary(title, columns, rows, _remarks(facts, board.scores))
+
+
+def _figure(row: pd.Series, column: Column, samples: int, separated: bool) -> Figure:
+    if not row["n"]:
+        return Figure("n/a", "", "", best=False)
+    ranked = pd.notna(row["rank"])
+    standing = [
+        f"#{row['rank']}" if ranked else verdict(row, column),
+        f"n={row['n']}" if row["n"] < samples else "",
+    ]
+    interval = f"{_number(row['low'])}…{_number(row['high'])}" if row["high"] > row["low"] else ""
+    best = bool(ranked and separated and row["rank"] == 1)
+    return Figure(_number(row["mean"]), interval, " ".join(filter(None, standing)), best)
+
+
+def _number(value: float) -> str:
+    if abs(value) >= 100:
+        return f"{value:.0f}"
+    return (
+        f"{value:.2g}"
+        if 0 < abs(value) < 0.01 and round(value, 4)
+        else f"{value:z.2f}"
+        if abs(value) >= 0.1
+        else f"{value:z.3f}"
+    )
+
+
+def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
+    remarks = [f"{sample} was left out: {reason}" for sample, reason in facts["left_out"].items()]
+    for (method, status), rows in scores[scores["status"] != "ok"].groupby(["method", "status"], sort=False):
+        metrics = rows["metric"].unique()
+        where = "all metrics" if len(metrics) == scores["metric"].nunique() else ", ".join(metrics)
+        remarks.append(
+            f"{method}, {rows['sample'].nunique()} of {facts['samples']} samples ({where}): {status}"
+        )
+    return remarks

@@ -1,0 +1,103 @@
+"""Progress bars and the leaderboard in the terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from xaibench.harness.result import Result
+from xaibench.harness.sweep import Progress
+from xaibench.outputs.summary import LEGEND, Summary, heading, summarise
+
+MOST_REMARKS = 20
+LOG_WIDTH = 160  # for a file or a pipe, which has no width
+
+
+def say(message: str) -> None:
+    Console(stderr=True).print(Text(message), soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Progress]:
+    console = Console(stderr=True)
+    columns = [
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        "spent,",
+        progress.TimeRemainingColumn(),
+        "left",
+        progress.TextColumn("{task.fields[method]}", markup=False),
+    ]
+    # Methods differ a hundredfold in cost, so only a long average predicts the time left.
+    bar = progress.Progress(*columns, console=console, speed_estimate_period=86_400, refresh_per_second=2)
+    task = bar.add_task(title, method="", visible=False)
+    logged = -1
+
+    def update(method: str, done: int, total: int) -> None:
+        nonlocal logged
+        bar.update(task, method=method, completed=done, total=total, visible=True)
+        if console.is_interactive or console.is_jupyter:
+            bar.start()
+        elif 10 * done // total > logged:
+            logged = 10 * done // total
+            Console(stderr=True, width=LOG_WIDTH).print(bar.get_renderable())
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def show(result: Result) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = LOG_WIDTH
+    for facts, board in result.boards():
+        summary = summarise(facts, board)
+        console.print(Text(f"\n{summary.title}", style="bold"), soft_wrap=True)
+        for table in _tables(summary, console.width):
+            console.print(table)
+        for remark in summary.remarks[:MOST_REMARKS]:
+            console.print(Text(remark, style="red" if "): failed" in remark else "yellow"), soft_wrap=True)
+        if len(summary.remarks) > MOST_REMARKS:
+            console.print(f"The report has {len(summary.remarks) - MOST_REMARKS} more remarks.")
+        cached = [method for method in summary.rows if method not in facts["computed"]]
+        if cached:
+            console.print(
+                Text(f"Computed: {', '.join(facts['computed']) or 'nothing'}; the rest was stored.")
+            )
+    console.print(Text(LEGEND, style="dim"))
+
+
+def _tables(summary: Summary, width: int) -> Iterator[Table]:
+    """As many tables as it takes to fit the columns without cutting a figure."""
+    groups: list[dict[str, list[Text]]] = []
+    room = 0
+    for name, column in summary.columns.items():
+        if column.headline:
+            cells = [Text(heading(name, column))]
+            for figures in summary.rows.values():
+                figure = figures[name]
+                top = Text(f"{figure.mean} {figure.standing}".strip(), style="bold" if figure.best else "")
+                cells.append(top + Text(f" {figure.interval}".rstrip(), style="not bold dim"))
+            needed = max(cell.cell_len for cell in cells) + 3
+            if needed > room:
+                groups.append({})
+                room = width - max(len("method"), *map(len, summary.rows)) - 1
+            groups[-1][name] = cells
+            room -= needed
+    for group in groups:
+        headings, *rows = zip(*group.values(), strict=True)
+        table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for text in headings:
+            table.add_column(text)
+        for method, row in zip(summary.rows, rows, strict=True):
+            table.add_row(Text(method), *row)
+        table.caption = " "
+        yield table

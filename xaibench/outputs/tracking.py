@@ -1,0 +1,157 @@
+"""Publishes stored results to MLflow: one experiment per suite, one run per data set, model and method."""
+
+import json
+import logging
+import math
+import os
+import re
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from xaibench.core.digest import digest
+from xaibench.harness.result import Result
+from xaibench.outputs.server import UI_ADDRESS, quiet_mlflow, tracking_uri
+
+
+def publish(result: Result, out: Path) -> str:
+    """Log what MLflow does not have yet. Returns the link to the runs."""
+    quiet_mlflow()
+    os.environ.setdefault(
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2"
+    )  # the default waits minutes for a dead server
+    from mlflow import MlflowClient
+
+    for chatty in ("mlflow", "alembic"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    uri = tracking_uri(out)
+    client = MlflowClient(uri)
+    experiment = _experiment(client, result.manifest["suite"]["name"], out)
+    earlier = _runs_by_cell(client, experiment)
+    for facts, board in result.boards():
+        for method in result.manifest["suite"]["methods"]:
+            cell = digest(facts["dataset"], facts["model"], method["label"])
+            _replace_run(client, experiment, cell, earlier.get(cell, []), _content(facts, board, method))
+    server = uri.rstrip("/") if uri.startswith("http") else UI_ADDRESS
+    server = re.sub(r"//[^/]*@", "//", server)  # never print a password
+    query = quote(f"tags.comparable = '{_comparable(result)}'")
+    return f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning&searchFilter={query}"
+
+
+def _comparable(result: Result) -> str:
+    return digest([facts["comparable"] for facts in result.manifest["boards"]])[:12]
+
+
+def _experiment(client: Any, name: str, out: Path) -> str:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        # Left to itself, an embedded store puts artifacts under the working directory.
+        location = (
+            None
+            if client.tracking_uri.startswith(("http", "databricks"))
+            else (out / "mlartifacts").resolve().as_uri()
+        )
+        return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    return experiment.experiment_id
+
+
+def _runs_by_cell(client: Any, experiment: str) -> dict[str, list[Any]]:
+    runs: dict[str, list[Any]] = {}
+    token = None
+    while True:
+        page = client.search_runs([experiment], page_token=token)
+        for run in page:
+            runs.setdefault(run.data.tags.get("xaibench.cell", ""), []).append(run)
+        if not (token := page.token):
+            return runs
+
+
+def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> dict[str, Any]:
+    label, suite = method["label"], board.manifest["suite"]
+    metrics = []
+    for row in board.leaderboard[board.leaderboard["method"] == label].astype({"rank": float}).itertuples():
+        figures = {"": row.mean, "_low": row.low, "_high": row.high, "_n": row.n}
+        metrics += [(row.metric + suffix, value, 0) for suffix, value in figures.items()]
+    for point in board.curves[board.curves["method"] == label].itertuples():
+        metrics.append((f"{point.metric}_curve", point.value, point.step))
+    if facts["accuracy"] is not None:
+        metrics.append(("model_accuracy", facts["accuracy"], 0))
+    statuses = board.scores.loc[board.scores["method"] == label, "status"]
+    pictures = board.pictures.set_index(["method", "sample"])["png"]
+    parameters = {
+        **{name: facts[name] for name in ("dataset", "model", "samples", "features")},
+        **{name: suite[name] for name in ("seed", "baseline", "precision")},
+        "method": method["name"],
+        **{
+            f"method.{k}": v
+            for k, v in (method | facts["notes"][label]).items()
+            if k not in ("name", "label")
+        },
+        **{
+            f"{m['label']}.{k}": v
+            for m in suite["metrics"]
+            for k, v in m.items()
+            if k not in ("name", "label")
+        },
+    }
+    return {
+        "name": label,
+        "parameters": {_key(name): str(value)[:6000] for name, value in parameters.items()},
+        "metrics": [
+            (_key(name), float(value), int(step)) for name, value, step in metrics if math.isfinite(value)
+        ],
+        "tags": {
+            "comparable": _comparable(board),
+            "hardware": board.manifest["hardware"],
+            "status": "; ".join(statuses.unique())[:5000],
+        },
+        "dataset": (facts["dataset"], facts["data_hash"]),
+        "pictures": {
+            f"{folder}/{index}.png": pictures[owner, sample]
+            for folder, owner in (("inputs", ""), ("heatmaps", label))
+            for index, sample in enumerate(board.pictures["sample"].unique())
+            if (owner, sample) in pictures.index
+        },
+        "failed": bool(statuses.str.startswith("failed").any()),
+    }
+
+
+def _replace_run(
+    client: Any, experiment: str, cell: str, earlier: list[Any], content: dict[str, Any]
+) -> None:
+    """A superseded run is only marked deleted, so MLflow can restore it."""
+    version = digest(content)
+    same = [run for run in earlier if run.data.tags.get("xaibench.content") == version][:1]
+    if not same:
+        run = client.create_run(
+            experiment, tags={"xaibench.cell": cell, **content["tags"]}, run_name=content["name"]
+        )
+        _log(client, run.info.run_id, content)
+        client.set_tag(run.info.run_id, "xaibench.content", version)  # last: without it a run is incomplete
+    for run in earlier:
+        if run not in same:
+            client.delete_run(run.info.run_id)
+
+
+def _log(client: Any, run: str, content: dict[str, Any]) -> None:
+    from mlflow.entities import Dataset, DatasetInput, Metric, Param
+
+    now = int(time.time() * 1000)
+    metrics = [Metric(name, value, now, step) for name, value, step in content["metrics"]]
+    client.log_batch(run, metrics=metrics, params=[Param(*pair) for pair in content["parameters"].items()])
+    client.log_inputs(run, [DatasetInput(Dataset(*content["dataset"], "code", json.dumps({"tags": {}})))])
+    with tempfile.TemporaryDirectory() as folder:
+        for name, png in content["pictures"].items():
+            (Path(folder) / name).parent.mkdir(exist_ok=True)
+            (Path(folder) / name).write_bytes(png)
+        client.log_artifacts(run, folder)
+    client.set_terminated(run, "FAILED" if content["failed"] else "FINISHED")
+
+
+def _key(name: str) -> str:
+    """MLflow refuses most punctuation in keys, and anything that looks like a path."""
+    return re.sub(r"[^\w .-]|^\.", "_", name)[:250]
