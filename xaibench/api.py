@@ -1,13 +1,15 @@
 """The Python interface."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from xaibench.core.batch import Batch
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.model import Model
 from xaibench.core.probe import Probe
@@ -45,6 +47,7 @@ class Explainer:
         named = features if isinstance(features, str) else None  # asked for by name, so never coarsened
         self._method = choose("method", {"name": method, "features": named, **parameters}, Place())
         self._model = _private_model(model, device, precision)
+        self._method.check_layers([self._model.module.model])
         self._baseline, self._features, self._modality, self._seed = baseline, features, modality, seed
 
     @exact_arithmetic()
@@ -79,7 +82,8 @@ def compare(
     `precision`, `seed` and `control`; docs/python.md describes them.
     """
     load_installed()
-    return _evaluate(model, inputs, choose_all("method", methods, Place(("methods",))), metrics, **settings)
+    chosen = choose_all("method", methods, Place(("methods",)))
+    return _evaluate(model, inputs, lambda _: chosen, metrics, **settings)
 
 
 def score(
@@ -93,7 +97,7 @@ def score(
 ) -> Result:
     """As `compare`, for named maps made elsewhere. `rival_maps` explain the runner-up class."""
     load_installed()
-    return _evaluate(model, inputs, stored_maps(maps, rival_maps or {}, len(inputs)), metrics, **settings)
+    return _evaluate(model, inputs, partial(stored_maps, maps, rival_maps or {}), metrics, **settings)
 
 
 @exact_arithmetic()
@@ -168,7 +172,11 @@ def _private_model(model: nn.Module, device: Device, precision: Precision) -> Mo
 
 @exact_arithmetic()
 def _evaluate(
-    module: nn.Module, inputs: Tensor, methods: list[Choice], metrics: Sequence[Spec], **given: Any
+    module: nn.Module,
+    inputs: Tensor,
+    methods_for: Callable[[Batch], list[Choice]],
+    metrics: Sequence[Spec],
+    **given: Any,
 ) -> Result:
     from xaibench.harness.collect import collect
     from xaibench.harness.sweep import Sweep
@@ -178,11 +186,12 @@ def _evaluate(
     fields |= {"precision": (Precision, "mixed"), "seed": (int, 0), "control": (bool, True)}
     settings = validate(given, fields, Place(), "argument")
     chosen = choose_all("metric", metrics, Place(("metrics",)))
-    methods = with_control(methods) if settings["control"] else methods
     model = _private_model(module, settings["device"], settings["precision"])
     batch = make_batch(model, inputs, **{name: settings[name] for name in layout})
+    methods = with_control(methods_for(batch)) if settings["control"] else methods_for(batch)
     for method in methods:
         method.check_features(batch.take([0]))
+        method.check_layers([model.module.model])
     model.prepare(batch)
     targets = class_per_sample(settings["target"], "target", model, batch)
     facts = {"features": batch.setting or "given", "left_out": {}}

@@ -102,6 +102,23 @@ class Batch:
         values = torch.nn.functional.pad(each, (0, 1)).gather(1, self._owners)
         return values.reshape(self.features.shape).expand_as(self.x).contiguous()
 
+    def read(self, attribution: Tensor, source: str) -> tuple[Tensor, Tensor]:
+        """An input-shaped map and a score per feature, from either of them or a map without channels."""
+        if attribution.shape == self.x.shape:
+            return attribution, self.pool(attribution)
+        if attribution.shape == (len(self), self.width):
+            return self.spread(attribution), attribution.masked_fill(~self.present, 0)
+        if (channels := self.modality.channel_dim) is not None:
+            one = self.x.narrow(channels, 0, 1)
+            if attribution.shape in (one.shape, one.squeeze(channels).shape):
+                return self.read(
+                    attribution.reshape(one.shape).expand_as(self.x) / self.x.shape[channels], source
+                )
+        raise InputError(
+            f"{source} gave shape {list(attribution.shape)}, but the input's is {list(self.x.shape)} "
+            f"and one score per feature is {[len(self), self.width]}"
+        )
+
     def mask(self, rows: Tensor, keep: Tensor) -> Tensor:
         """The samples `rows`, each with the baseline in place of the features that its `keep` lacks."""
         kept = torch.nn.functional.pad(keep.to(self.x.dtype), (0, 1), value=1).gather(1, self._owners[rows])

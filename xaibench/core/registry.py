@@ -14,6 +14,7 @@ from xaibench.errors import InputError
 Kind = Literal["method", "metric", "dataset", "model"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 Count = Annotated[int, Ge(1)]
+LayerName = Annotated[str | None, "checked against the models before any work"]
 
 # What the harness passes to each kind of function: some by position, one by name if it is asked for.
 _POSITIONAL = {"method": 1, "metric": 2, "dataset": 0, "model": 0}

@@ -19,6 +19,7 @@ class Board:
     load: Callable[[Sequence[int]], Batch]  # the samples at these positions
     seed: int
     targets: Tensor | None = None
+    class_names: Sequence[str] | None = None
     key: str = ""  # covers everything that all cells depend on
     sample_keys: list[str] = field(default_factory=list)  # cover each sample's content and label
     facts: dict[str, Any] = field(default_factory=dict)  # for the manifest

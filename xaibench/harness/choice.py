@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from annotated_types import MinLen
+from torch import nn
 
 from xaibench.core.batch import Batch
 from xaibench.core.digest import digest
 from xaibench.core.measure import Column
-from xaibench.core.registry import REGISTRY, Count, Entry, Kind
+from xaibench.core.registry import REGISTRY, Count, Entry, Kind, LayerName
 from xaibench.errors import unknown
 from xaibench.harness.validation import Fields, Place, validate
 
@@ -59,6 +60,13 @@ class Choice:
             with (self.place / "features").blamed():
                 example.segmented(setting)
 
+    def check_layers(self, models: list[nn.Module]) -> None:
+        """A layer that no model has is a mistake; one that only some lack leaves their cells unscored."""
+        layers = {name for model in models for name, _ in model.named_modules()}
+        for name, parameter in self.entry.parameters.items():
+            if parameter.annotation == LayerName and self.parameters[name] not in {None, *layers}:
+                raise (self.place / name).error(unknown("layer", self.parameters[name], layers - {""}))
+
     def describe(self) -> dict[str, Any]:
         options = {name: value for name, value in self.options.items() if value is not None}
         return {"name": self.entry.name, "label": self.label, **self.parameters, **options}
@@ -86,9 +94,8 @@ def choose(kind: Kind, spec: Spec, place: Place, entry: Entry | None = None) -> 
     fields: Fields = {**parameters, **options, "label": (Annotated[str, MinLen(1)], name)}
     given = {} if isinstance(spec, str) else {key: value for key, value in spec.items() if key != "name"}
     values = validate(given, fields, place, f"{name} parameter")
-    return Choice(
-        entry, values["label"], *({key: values[key] for key in keys} for keys in (parameters, options)), place
-    )
+    settings, own = ({key: values[key] for key in keys} for keys in (parameters, options))
+    return Choice(entry, values["label"], settings, own, place)
 
 
 def choose_all(kind: Kind, specs: Iterable[Spec], place: Place) -> list[Choice]:

@@ -20,7 +20,7 @@ def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
     columns = dict(shown for metric in sweeps[0].metrics for shown in metric.columns.values())
     rows = pd.DataFrame([row for sweep in sweeps for row in _scores(sweep)])
     scores = rows[[*KEYS[:3], "sample", "metric", "value", "status"]]
-    predictions = pd.DataFrame([row for sweep in sweeps for row in _rows(sweep, sweep.predictions)])
+    predictions = pd.DataFrame([row for sweep in sweeps for row in _predictions(sweep)])
     pictures = pd.DataFrame([row for sweep in sweeps for row in _pictures(sweep)])
     manifest = {
         "format": FORMAT,
@@ -59,6 +59,12 @@ def _scores(sweep: Sweep) -> Iterator[Row]:
         names = metric.columns
         for row in _rows(sweep, cell, method=method.label):
             yield {**row, "metric": names[row["column"]][0]}
+
+
+def _predictions(sweep: Sweep) -> Iterator[Row]:
+    names = sweep.board.class_names
+    for row in _rows(sweep, sweep.predictions):
+        yield {**row, "predicted_name": names[row["predicted"]] if names else f"class {row['predicted']}"}
 
 
 def _pictures(sweep: Sweep) -> Iterator[Row]:

@@ -47,21 +47,8 @@ def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
     with seeded(probe.seeds("global")[0]):
         result = torch.as_tensor(method.entry.function(own, **method.parameters)).detach().to(batch.x)
 
-    if result.shape == batch.x.shape:
-        return result, batch.pool(result)
-    if result.shape == (len(batch), own.batch.width):
-        dense = own.batch.spread(result)
-        return dense, batch.pool(dense) if regrouped else result.masked_fill(~batch.present, 0)
-    channels = batch.modality.channel_dim
-    if channels is not None:
-        summed = batch.x.narrow(channels, 0, 1)
-        if result.shape in (summed.shape, summed.squeeze(channels).shape):
-            dense = result.reshape(summed.shape).expand_as(batch.x) / batch.x.shape[channels]
-            return dense, batch.pool(dense)
-    raise ValueError(
-        f"{method.label} gave shape {list(result.shape)}, but the input's is {list(batch.x.shape)} "
-        f"and one score per feature is {[len(batch), own.batch.width]}"
-    )
+    dense, scores = own.batch.read(result, method.label)
+    return dense, batch.pool(dense) if regrouped else scores
 
 
 def explain(method: Choice, probe: Probe) -> list[Explanation]:
@@ -96,7 +83,7 @@ def each_or_alone(work: Callable[[list[int]], list[T]], rows: list[int]) -> dict
         return dict(zip(rows, work(rows), strict=True))
     except NotApplicable as reason:
         status = _not_applicable(reason)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         log.debug("A cell failed", exc_info=True)
         status = f"failed: {describe(error)}"
     if len(rows) == 1:

@@ -22,7 +22,7 @@ from xaibench.harness.loaders import load_classifier, load_samples
 from xaibench.harness.suite import Suite
 from xaibench.modalities import modality_for
 from xaibench.modalities.image import models as image_models
-from xaibench.modalities.image.classes import class_indices
+from xaibench.modalities.image.classes import class_indices, display_names
 from xaibench.modalities.image.files import read_image
 
 Say = Callable[[str], None]
@@ -43,6 +43,8 @@ def plan(suite: Suite, data: str | Path | None, device: torch.device, say: Say) 
         _select(*load_samples(dataset, data, suite.seed, say), suite, say) for dataset in suite.datasets
     ]
     classifiers = [(model, load_classifier(model, suite.seed)) for model in suite.models]
+    for method in suite.methods:
+        method.check_layers([classifier.module for _, classifier in classifiers])
     return [_board(suite, chosen, *model, device, say) for chosen in selections for model in classifiers]
 
 
@@ -119,6 +121,7 @@ def _board(
         method.check_features(example)
     with choice.place.blamed():
         engine, _ = model.prepare(example)
+        names = display_names(classifier.classes, engine.class_count)
     if chosen.labels:
         with chosen.dataset.place.blamed():
             indices |= class_indices(chosen.labels, classifier.classes, engine.class_count)
@@ -138,6 +141,7 @@ def _board(
         [sample.id for sample in samples],
         load,
         suite.seed,
+        class_names=names,
         key=digest(code_digest(), device.type, choice.key(), weights, preprocessing, settings),
         sample_keys=sample_keys,
         facts={

@@ -82,7 +82,7 @@ def class_per_sample(given: Any, name: str, model: Model, batch: Batch) -> Tenso
     return indices.long().flatten().expand(len(batch))
 
 
-def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], samples: int) -> list[Choice]:
+def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], batch: Batch) -> list[Choice]:
     """Maps made elsewhere, as methods that look them up."""
     if not isinstance(maps, Mapping) or not maps:
         raise InputError("maps must give each set of maps a name, as in {'mine': maps}")
@@ -91,10 +91,10 @@ def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], samples:
 
     def stored(name: str) -> Choice:
         sides = [
-            as_tensor(given[name], name, torch.device("cpu")) for given in (maps, rival_maps) if name in given
+            as_tensor(given[name], name, batch.x.device) for given in (maps, rival_maps) if name in given
         ]
-        if any(side.shape[:1] != (samples,) for side in sides):
-            raise InputError(f"{name} must hold one map for each of the {samples} inputs")
+        for side in sides:
+            batch.read(side.to(batch.x), name)
 
         def look_up(probe: Probe) -> Tensor:
             if probe.altered:
@@ -103,8 +103,8 @@ def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], samples:
                 raise NotApplicable("it needs maps of the runner-up class too; pass `rival_maps`")
             found = sides[probe.side][[int(row) for row in probe.batch.ids]]
             # Scores per feature are as wide as the widest sample, which may be in another shard.
-            ragged = found.ndim == 2 and not found[:, probe.batch.width :].any() and probe.x.ndim > 2
-            return found[:, : probe.batch.width] if ragged else found
+            per_feature = sides[probe.side].shape == (len(batch), batch.width) != batch.x.shape
+            return found[:, : probe.batch.width] if per_feature else found
 
         return Choice(Entry("method", name, look_up), name, {}, {}, Place(("maps", name)))
 

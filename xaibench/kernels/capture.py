@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.export import Dim, ExportedProgram, export
 
 from xaibench.errors import NotApplicable, describe
 
@@ -30,16 +31,13 @@ class Trace:
 
 def capture(module: nn.Module, x: Tensor, context: Context) -> Trace:
     """Trace `module(x, context)` for any batch size, from one sample."""
-    pair = (torch.cat([x, x]), {name: torch.cat([value, value]) for name, value in context.items()})
-    any_batch = {0: torch.export.Dim.AUTO}
     try:
-        # A failed export prints its partial graph.
-        with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            exported = torch.export.export(
-                module, pair, dynamic_shapes=(any_batch, dict.fromkeys(context, any_batch)), strict=False
-            )
+        # Only the slower, strict tracer sees through `len(x)` without fixing the batch size.
+        exported = _export(module, x, context, strict=False) or _export(module, x, context, strict=True)
     except Exception as error:
         raise NotApplicable(f"torch.export cannot capture the model ({describe(error)})") from error
+    if exported is None:
+        raise NotApplicable("torch.export cannot capture the model for more than one batch size")
 
     graph, signature = exported.graph, exported.graph_signature
     for node in list(graph.nodes):
@@ -57,6 +55,20 @@ def capture(module: nn.Module, x: Tensor, context: Context) -> Trace:
         weights={nodes[name]: path for name, path in weights.items()},
         constants={nodes[name]: exported.constants[path] for name, path in constants.items()},
     )
+
+
+def _export(module: nn.Module, x: Tensor, context: Context, strict: bool) -> ExportedProgram | None:
+    pair = (torch.cat([x, x]), {name: torch.cat([value, value]) for name, value in context.items()})
+    any_batch = {0: Dim.AUTO}
+    # A failed export prints its partial graph.
+    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        exported = export(
+            module, pair, dynamic_shapes=(any_batch, dict.fromkeys(context, any_batch)), strict=strict
+        )
+    from torch.fx.experimental.symbolic_shapes import is_concrete_int  # slow to import, unless export has
+
+    first = exported.graph.find_nodes(op="placeholder")[-1 - len(context)]
+    return None if is_concrete_int(first.meta["val"].shape[0]) else exported
 
 
 def _simplify(node: fx.Node) -> None:

@@ -63,9 +63,7 @@ COMPOSITES = {
 
 def choose_composite(program: Program) -> str:
     """What `auto` stands for; docs/methods.md has the measurements behind it."""
-    if not any(map(_is_convolution, program.steps)):
-        return "epsilon"
-    return "epsilon_plus" if any(step.is_plain_sum for step in program.steps) else "epsilon_gamma_box"
+    return "epsilon_plus" if any(map(_is_convolution, program.steps)) else "epsilon"
 
 
 class Lrp:

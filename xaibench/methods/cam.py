@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from xaibench.core.probe import Probe
-from xaibench.core.registry import method
-from xaibench.errors import InputError, NotApplicable, unknown
+from xaibench.core.registry import LayerName, method
+from xaibench.errors import NotApplicable
 
 
 @method("gradcam")
-def gradcam(probe: Probe, *, layer: str | None = None) -> Tensor:
+def gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Grad-CAM: a layer's channels, weighted by their mean gradient, summed and clipped at 0."""
 
     def explain(part: Probe) -> Tensor:
@@ -37,7 +37,7 @@ def cam_layer(probe: Probe, name: str | None) -> nn.Module:
         raise NotApplicable("Grad-CAM needs a convolutional layer with more than one position")
     layers = dict(probe.module.model.named_modules())
     if name not in layers:
-        raise InputError(unknown("layer", name, layers))
+        raise NotApplicable(f"the model has no layer {name!r}")
     probe.notes["layer"] = name
     return layers[name]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from xaibench.core.probe import Probe
-from xaibench.core.registry import Count, method
+from xaibench.core.registry import Count, LayerName, method
 from xaibench.core.seeds import derive_seed, seeded
 from xaibench.errors import NotApplicable
 from xaibench.kernels.blocks import slices
@@ -81,7 +81,7 @@ def captum_guided_backprop(probe: Probe) -> Tensor:
 
 
 @method("captum_gradcam")
-def captum_gradcam(probe: Probe, *, layer: str | None = None) -> Tensor:
+def captum_gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Captum's LayerGradCam, on the same layer as `gradcam`."""
     return probe.per_chunk(
         lambda part: upsample(

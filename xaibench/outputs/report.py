@@ -16,7 +16,9 @@ def write_report(result: Result, path: Path) -> None:
         pictures: dict[str, dict[str, str]] = {}
         for row in board.pictures.itertuples():
             pictures.setdefault(row.method, {})[row.sample] = b64encode(row.png).decode()
-        boards.append({"facts": facts, "summary": summarise(facts, board), "pictures": pictures})
+        predicted = dict(zip(board.predictions["sample"], board.predictions["predicted_name"], strict=True))
+        summary = summarise(facts, board)
+        boards.append({"facts": facts, "summary": summary, "pictures": pictures, "predicted": predicted})
     templates = Environment(
         loader=PackageLoader("xaibench.outputs", "."), autoescape=True, undefined=StrictUndefined
     )

@@ -9,7 +9,7 @@ from xaibench.core.measure import Column
 from xaibench.harness.ranking import verdict
 from xaibench.harness.result import Result
 
-ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
+ARROWS = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}
 LEGEND = (
     "Means with 95% intervals; ↑ higher or ↓ lower is better. "
     "#: rank, shared unless a paired test separates two methods. n: fewer samples were scored."
@@ -67,15 +67,10 @@ def _figure(row: pd.Series, column: Column, samples: int, separated: bool) -> Fi
 
 
 def _number(value: float) -> str:
-    if abs(value) >= 100:
-        return f"{value:.0f}"
-    return (
-        f"{value:.2g}"
-        if 0 < abs(value) < 0.01 and round(value, 4)
-        else f"{value:z.2f}"
-        if abs(value) >= 0.1
-        else f"{value:z.3f}"
-    )
+    size = abs(value)
+    if size >= 100 or value == round(value):
+        return f"{value:z.0f}"
+    return f"{value:z.{2 if size >= 0.1 else 3 if size >= 0.001 else 4}f}"
 
 
 def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:

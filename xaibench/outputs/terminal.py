@@ -23,7 +23,7 @@ def say(message: str) -> None:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Progress]:
     console = Console(stderr=True)
-    columns = [
+    columns: list[str | progress.ProgressColumn] = [
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),

@@ -1,5 +1,6 @@
 """Matches a data set's labels to a model's outputs: by wnid or name, not by the order of a few folders."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -11,8 +12,6 @@ HINT = "To run without labels, set `labels: false` on the data set"
 
 def class_indices(labels: set[str | int], names: Sequence[str] | None, outputs: int) -> dict[str | int, int]:
     """Each label's index among the outputs; empty if the labels have nothing to do with the model."""
-    if names is not None and len(names) != outputs:
-        raise InputError(f"the model has {outputs} outputs but {len(names)} class names")
     if all(isinstance(label, int) for label in labels):
         return _in_range({label: int(label) for label in labels}, outputs)
     texts = sorted(map(str, labels))
@@ -35,6 +34,13 @@ def class_indices(labels: set[str | int], names: Sequence[str] | None, outputs: 
     if match:
         raise InputError(f"the label {text!r} fits the classes {sorted(match)}; rename it. {HINT}")
     raise InputError(f"{unknown('class', text, known)} {HINT}")
+
+
+def display_names(names: Sequence[str] | None, outputs: int) -> list[str] | None:
+    """A short name per class."""
+    if names is not None and len(names) != outputs:
+        raise InputError(f"the model has {outputs} outputs but {len(names)} class names")
+    return [re.sub(r"^n\d{8}, ", "", name).partition(",")[0] for name in names] if names else None
 
 
 def _indices_by_name(names: Sequence[str] | None, outputs: int) -> dict[str, set[int]]:

@@ -1,6 +1,7 @@
 """Image data sets."""
 
 import re
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -98,10 +99,12 @@ def _labels_of(paths: list[Path], folder: Path, table: Path, key: str, value: st
     return labels
 
 
-def _as_indices(labels: list[str], first: int | None, table: Path) -> list[str] | list[int]:
+def _as_indices(labels: list[str], first: int | None, table: Path) -> Sequence[str | int]:
     numbers = [re.fullmatch(r"(\d+)([.,]0{1,2})?", label) for label in labels]
-    if not all(numbers):
+    if not any(numbers):
         return labels
+    if not all(numbers):
+        raise InputError(f"{table} mixes class numbers with {labels[numbers.index(None)]!r}")
     indices = [int(number[1]) for number in numbers if number]
     if first is None and min(indices) > 0:
         raise InputError(

@@ -23,7 +23,10 @@ def from_timm(name: str, *, pretrained: bool = True) -> Classifier:
         known = timm.list_pretrained() if tagged and pretrained else timm.list_models(include_tags=tagged)
         if name not in known:
             raise InputError(unknown("timm model", name, known))
-    return with_preprocessing(Classifier(timm.create_model(name, pretrained=pretrained)))[0]
+    module = timm.create_model(name, pretrained=pretrained)
+    on_imagenet = timm.data.infer_imagenet_subset(module) == "imagenet-1k"
+    classes = module.pretrained_cfg.get("label_names") or (imagenet_classes() if on_imagenet else None)
+    return with_preprocessing(Classifier(module, classes=classes))[0]
 
 
 def from_torchvision(name: str, *, pretrained: bool = True) -> Classifier:
@@ -78,7 +81,7 @@ def with_preprocessing(classifier: Classifier) -> tuple[Classifier, bool]:
     from timm.data import create_transform, resolve_model_data_config
 
     preprocess = create_transform(**resolve_model_data_config(classifier.module))
-    return Classifier(classifier.module, preprocess, classifier.classes or settings.get("label_names")), False
+    return Classifier(classifier.module, preprocess, classifier.classes), False
 
 
 def input_bounds(preprocess: Callable[[Any], Tensor]) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,1 @@
+"""Benchmarks against peer libraries. They are not part of the package."""

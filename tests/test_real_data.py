@@ -1,0 +1,74 @@
+"""Pretrained weights and real data. These run when XAIBENCH_DATA is set."""
+
+import pandas as pd
+import pytest
+import torch
+
+import xaibench
+from benchmarks import peers
+from tests.networks import distance, linear
+from xaibench import Explainer
+
+POPE = {  # contrastivity and sparsity of Pope et al.'s own maps of BBBP
+    "Gradient": (0.0002, 0.0001),
+    "CAM/GradCAM": (1.0, 0.0393),
+    "GradCAM avg": (0.9995, 0.0311),
+    "EB": (0.4324, 0.3387),
+    "cEB": (0.9338, 0.2561),
+}
+
+
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet50", "vgg16"])
+def test_ig_and_lrp_match_their_peers(data, architecture):
+    model, twin = peers.model_pair(architecture)
+    x = peers.real_images(model, 2 if architecture == "vgg16" else 4, data)
+    target = model(x).argmax(1)
+    assert distance(Explainer(model, "ig")(x[:1]), peers.captum_ig(model, x[:1], target[:1], 4)) < 0.01
+    for composite in ("epsilon_plus", "epsilon_gamma_box"):
+        ours = Explainer(model, "lrp", composite=composite, low=peers.LOW, high=peers.HIGH)(x)
+        assert distance(ours, peers.zennit_lrp(twin, x, target, composite, 2, exact=True)) < 0.02
+
+
+def test_lrp_gradcam_and_occlusion_beat_random_on_32_images(data):
+    methods = ["lrp", "gradcam", "occlusion"]
+    result = xaibench.run("imagenet", data=data, methods=methods, metrics=["fidelity"], track=False)
+    (board,) = result.manifest["boards"]
+    assert (board["dataset"], board["samples"]) == ("imagenet", 32) and board["accuracy"] > 0.6
+    fidelity = result.leaderboard.query("metric == 'fidelity'").set_index("method")
+    assert (fidelity.loc[methods, "low"] > fidelity.loc["random", "high"]).all()
+    assert fidelity.loc["random", "rank"] == 4
+
+
+@pytest.mark.parametrize("method", POPE)
+def test_contrastivity_and_sparsity_reproduce_pope_et_al(data, method):
+    atoms = pd.read_csv(data / "pope_maps/bbbp_maps.csv.gz").query("method == @method")
+    present, own, rival = (
+        torch.nn.utils.rnn.pad_sequence(
+            [
+                torch.tensor(values.to_numpy())
+                for _, values in atoms.assign(one=1.0).groupby("molecule")[column]
+            ],
+            True,
+        )
+        for column in ("one", "class0", "class1")
+    )
+    features = torch.where(present > 0, torch.arange(present.shape[1]), -1)
+    model = linear(torch.randn(2, present.shape[1]).double())
+    metrics = ["contrastivity", "sparsity"]
+    result = xaibench.score(
+        model, present, {method: own}, metrics, rival_maps={method: rival}, features=features, control=False
+    )
+    assert list(result.leaderboard.set_index("metric").loc[metrics, "mean"]) == pytest.approx(
+        POPE[method], abs=5e-5
+    )
+
+
+def test_a_flat_folder_with_a_label_file(data, tmp_path):
+    folder = data / "labelled_photos"
+    (tmp_path / "suite.yaml").write_text(
+        f"datasets: [{{name: image_folder, path: {folder / 'images'}, labels: {folder / 'images.csv'},\n"
+        "            file_column: ImageId, label_column: TrueLabel, first_label: 1}]\n"
+        "models: [hf:microsoft/resnet-50]\nmethods: [lrp]\nmetrics: [sparsity]"
+    )
+    result = xaibench.run("suite.yaml", track=False)
+    assert result.manifest["boards"][0]["accuracy"] > 0.8 and set(result.scores["status"]) == {"ok"}
