@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 suite ?= imagenet
 
-.PHONY: bench ui test lint speed
+.PHONY: bench ui test lint speed gpu gpu-wheels
 
 bench: $(VENV)/.installed
 	@$(BIN)/xaibench run "$(suite)" $(if $(data),--data "$(data)") $(args)
@@ -22,6 +22,21 @@ lint: $(VENV)/.installed-dev
 
 speed: $(VENV)/.installed-dev
 	@$(BIN)/python -m benchmarks.speed $(if $(data),--data "$(data)") $(args)
+
+# For a GPU machine without network that has torch, timm and the scientific stack: `make gpu-wheels`
+# here, copy the checkout with .wheels/, and `make gpu` there.
+gpu_python ?= 3.12
+gpu-wheels: $(VENV)/.installed-dev
+	rm -rf .wheels
+	$(BIN)/pip download --no-deps --only-binary=:all: --python-version $(gpu_python) -d .wheels \
+	  --platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64 \
+	  $$($(BIN)/pip freeze | grep -iE '^(annotated.types|captum|platformdirs|pydantic(.core)?|ruamel.yaml|shap|slicer|typing.(extensions|inspection)|zennit)==')
+	$(BIN)/pip wheel --no-deps -w .wheels lime
+
+gpu:
+	$(PYTHON) -m pip install -q --no-index --no-deps --upgrade --target .wheels/site .wheels/*.whl
+	PYTHONPATH=.wheels/site $(PYTHON) -m pytest -q tests/test_gpu.py
+	PYTHONPATH=.wheels/site $(PYTHON) -m benchmarks.speed --random-weights --models resnet18,resnet50,vgg16
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

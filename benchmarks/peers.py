@@ -1,6 +1,8 @@
 """Captum and Zennit as their users call them, on real architectures. Tests use them as references too."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import timm
@@ -53,12 +55,12 @@ def captum_ig(model: nn.Module, x: Tensor, target: Tensor, chunk: int | None, st
     return torch.cat(parts).detach()
 
 
-def zennit_lrp(
-    model: nn.Module, x: Tensor, target: Tensor, composite: str, chunk: int, exact: bool = False
-) -> Tensor:
-    """Relevance of the target's logit.
+@contextmanager
+def zennit(model: nn.Module, composite: str, exact: bool = True) -> Iterator[Callable[..., Tensor]]:
+    """Yields `lrp(x, target, chunk)`, the relevance of the target's logit.
 
-    Zennit leaves each merged BatchNorm dividing by sqrt(1 + eps), which flips a few ReLUs; `exact` undoes it.
+    Zennit leaves each merged BatchNorm dividing by sqrt(1 + eps), which flips a few ReLUs.
+    `exact` undoes that, so that it explains the same function as the model.
     """
     canonizers = [ResNetCanonizer()]
     rules = (
@@ -66,15 +68,17 @@ def zennit_lrp(
         if composite == "epsilon_plus"
         else EpsilonGammaBox(LOW, HIGH, canonizers=canonizers)
     )
-    parts = []
+
+    def lrp(x: Tensor, target: Tensor, chunk: int = 4) -> Tensor:
+        chosen = nn.functional.one_hot(target, 1000)
+        pairs = zip(x.split(chunk), chosen.split(chunk), strict=True)
+        return torch.cat([attribute(part, one_hot.mul)[1].detach() for part, one_hot in pairs])
+
     with warnings.catch_warnings(action="ignore"), Gradient(model, rules) as attribute:
         for norm in model.modules():
             if exact and isinstance(norm, nn.BatchNorm2d):
                 norm.running_var.fill_(1 - norm.eps)
-        for part, classes in zip(x.split(chunk), target.split(chunk), strict=True):
-            chosen = nn.functional.one_hot(classes, 1000)
-            parts.append(attribute(part, lambda logits, chosen=chosen: logits * chosen)[1].detach())
-    return torch.cat(parts)
+        yield lrp
 
 
 def relative_l2(actual: Tensor, expected: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ import xaibench
 from benchmarks import peers
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.harness.environment import hardware
+from xaibench.kernels.affine import Convolution, channels_last
 
 STEPS = 32
 HEADINGS = [
@@ -36,13 +37,11 @@ def seconds(work: Callable[[], object]) -> float:
 
 def best_rate(device: torch.device, dtype: torch.dtype) -> float:
     """FLOP/s of a convolution that suits the hardware."""
-    rows = 256 if device.type == "cuda" else 16
-    x, weight = (
-        torch.randn(shape, device=device, dtype=dtype).contiguous(memory_format=torch.channels_last)
-        for shape in ((rows, 256, 28, 28), (256, 256, 3, 3))
+    x = channels_last(
+        torch.randn(256 if device.type == "cuda" else 4, 256, 28, 28, device=device, dtype=dtype)
     )
-    fastest = min(seconds(lambda: torch.conv2d(x, weight, padding=1)) for _ in range(10))
-    return 2 * x.numel() * 256 * 9 / fastest
+    layer = Convolution(torch.randn(256, 256, 3, 3).to(x), None, [1, 1], [1, 1], [1, 1], 1)
+    return 2 * x.numel() * 256 * 9 / min(seconds(lambda: layer(x)) for _ in range(50))
 
 
 def forward_flops(model: nn.Module, x: Tensor) -> int:
@@ -56,19 +55,16 @@ def race(
     ours: Callable[..., xaibench.Explainer],
     x: Tensor,
     target: Tensor,
+    default_chunk: int,
     repeats: int,
 ) -> dict[str, float]:
     """Seconds per sample of each contestant, our set-up time, and our worst distance from the peer."""
-    on_gpu = x.is_cuda
-    few = len(x) if on_gpu else 1 if peer.func is peers.captum_ig else 8  # type: ignore[attr-defined]
     peer(x[:1], target[:1], chunk=4)
-    trials = {
-        chunk: min(seconds(partial(peer, x[:few], target[:few], chunk=chunk)) for _ in range(2))
-        for chunk in ((16, 32, 64, 128, 256) if on_gpu else (1, 2, 4, 8))
-    }
-    chunk = min(trials, key=trials.__getitem__)
-    # Captum's default takes all steps at once, and Zennit the batch that it is given.
-    default = seconds(partial(peer, x, target, chunk=STEPS if few == 1 else len(x))) / len(x)
+    chunks = (16, 32, 64, 128, 256) if x.is_cuda else (1, 2, 4, 8)
+    chunk = min(
+        chunks, key=lambda chunk: min(seconds(partial(peer, x, target, chunk=chunk)) for _ in range(2))
+    )
+    default = seconds(partial(peer, x, target, chunk=default_chunk)) / len(x)
 
     explainers = {}
 
@@ -88,9 +84,9 @@ def race(
     return {**medians, "chunk": chunk, "default": default, "setup": setup, "error": error}
 
 
-def table_row(work: str, architecture: str, figures: dict[str, float], floor: float) -> list[str]:
+def print_row(work: str, architecture: str, figures: dict[str, float], floor: float) -> None:
     peer, ours = figures["peer"], figures["mixed"]
-    return [
+    cells = [
         work,
         architecture,
         f"{peer * 1e3:.4g} ms ({figures['chunk']})",
@@ -99,10 +95,36 @@ def table_row(work: str, architecture: str, figures: dict[str, float], floor: fl
         f"{peer / ours:.2f}x",
         f"{peer / figures['float32']:.2f}x",
         f"{figures['error']:.2%}",
-        f"{floor * 1e3:.3g} ms",
+        f"{floor * 1e3:.4g} ms",
         f"{figures['setup']:.1f} s",
         f"{figures['setup'] / (peer - ours):.0f} images" if peer > ours else "never",
     ]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def compare_on(
+    architecture: str, options: argparse.Namespace, device: torch.device, exact_rate: float, fast_rate: float
+) -> bool:
+    """Print one model's rows. Says whether the maps agreed."""
+    model, twin = (m.to(device) for m in peers.model_pair(architecture, not options.random_weights))
+    x = peers.real_images(model, 128 if device.type == "cuda" else 8, options.data).to(device)
+    with torch.no_grad():
+        target = model(x).argmax(1)
+    exact_pass, fast_pass = (forward_flops(model, x) / rate for rate in (exact_rate, fast_rate))
+    explainer = partial(xaibench.Explainer, model, device=device)
+
+    # By default Captum takes all steps at once, and Zennit the batch that it is given.
+    few, ig = len(x) // 8, partial(explainer, "ig", steps=STEPS)
+    figures = race(partial(peers.captum_ig, model), ig, x[:few], target[:few], STEPS, options.repeats)
+    print_row(f"IG, {STEPS} steps / Captum", architecture, figures, STEPS * (exact_pass + fast_pass))
+    agreed = figures["error"] <= 0.01
+    for name, composite in (("z+", "epsilon_plus"), ("gamma", "epsilon_gamma_box")):
+        lrp = partial(explainer, "lrp", composite=composite, low=peers.LOW, high=peers.HIGH)
+        with peers.zennit(twin, composite) as zennit:
+            figures = race(zennit, lrp, x, target, len(x), options.repeats)
+        print_row(f"LRP {name} / Zennit", architecture, figures, exact_pass + 2 * fast_pass)
+        agreed &= figures["error"] <= 0.02
+    return agreed
 
 
 @exact_arithmetic()
@@ -122,28 +144,13 @@ def main() -> int:
     print(f"in float32 and {fast_rate / 1e9:.0f} in bfloat16. Times are per image.\n")
     print("|", " | ".join(HEADINGS), "|\n|" + "---|" * len(HEADINGS))
 
-    agreed = True
-    for architecture in options.models.split(","):
-        model, twin = (m.to(device) for m in peers.model_pair(architecture, not options.random_weights))
-        x = peers.real_images(model, 256 if device.type == "cuda" else 8, options.data).to(device)
-        with torch.no_grad():
-            target = model(x).argmax(1)
-        flops = forward_flops(model, x)
-        exact_pass, fast_pass = flops / exact_rate, flops / max(exact_rate, fast_rate)
-        explainer = partial(xaibench.Explainer, model, device=device)
-        ig = partial(peers.captum_ig, model), partial(explainer, "ig", steps=STEPS)
-        races = [("IG, 32 steps / Captum", *ig, len(x) // 4, 0.01, STEPS * (exact_pass + fast_pass))]
-        for name, composite in (("z+", "epsilon_plus"), ("gamma", "epsilon_gamma_box")):
-            zennit = partial(peers.zennit_lrp, twin, composite=composite, exact=True)
-            lrp = partial(explainer, "lrp", composite=composite, low=peers.LOW, high=peers.HIGH)
-            races.append((f"LRP {name} / Zennit", zennit, lrp, len(x), 0.02, exact_pass + 2 * fast_pass))
-        for work, peer, ours, count, tolerance, floor in races:
-            figures = race(peer, ours, x[:count], target[:count], options.repeats)
-            print("|", " | ".join(table_row(work, architecture, figures, floor)), "|", flush=True)
-            agreed &= figures["error"] <= tolerance
-    if not agreed:
+    agreed = [
+        compare_on(architecture, options, device, exact_rate, max(exact_rate, fast_rate))
+        for architecture in options.models.split(",")
+    ]
+    if not all(agreed):
         print("A map is further from its peer's than 1% (IG) or 2% (LRP).", file=sys.stderr)
-    return 0 if agreed else 1
+    return 0 if all(agreed) else 1
 
 
 if __name__ == "__main__":

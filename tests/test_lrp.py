@@ -119,7 +119,8 @@ def test_timm_resnet_matches_zennit_on_its_torchvision_twin(composite):
     x = peers.real_images(model, 2)[:, :, 80:144, 80:144]
     target = model(x).argmax(1)
     ours = Explainer(model, "lrp", composite=composite, low=peers.LOW, high=peers.HIGH)(x)
-    assert distance(ours, peers.zennit_lrp(twin, x, target, composite, 2, exact=True)) < 0.02
+    with peers.zennit(twin, composite) as zennit:
+        assert distance(ours, zennit(x, target)) < 0.02
 
 
 def test_normalisation_inside_the_model_changes_nothing(cnn):

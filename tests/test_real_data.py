@@ -26,7 +26,8 @@ def test_ig_and_lrp_match_their_peers(data, architecture):
     assert distance(Explainer(model, "ig")(x[:1]), peers.captum_ig(model, x[:1], target[:1], 4)) < 0.01
     for composite in ("epsilon_plus", "epsilon_gamma_box"):
         ours = Explainer(model, "lrp", composite=composite, low=peers.LOW, high=peers.HIGH)(x)
-        assert distance(ours, peers.zennit_lrp(twin, x, target, composite, 2, exact=True)) < 0.02
+        with peers.zennit(twin, composite) as zennit:
+            assert distance(ours, zennit(x, target)) < 0.02
 
 
 def test_lrp_gradcam_and_occlusion_beat_random_on_32_images(data):

@@ -123,6 +123,7 @@ def ui(out: Out = Path("results"), port: int = server.UI_PORT) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a legacy code page has no arrows
     try:
         app()
     except (InputError, PublishError) as error:

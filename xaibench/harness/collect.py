@@ -95,7 +95,7 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
         if labelled
         else None,
         **board.facts,
-        "comparable": digest(settings, board.seed, [metric.describe() for metric in sweep.metrics]),
+        "comparable": digest(settings, board.seed, [metric.describe() for metric in sweep.metrics])[:12],
         "notes": notes,
         "computed": [method.label for method in sweep.methods if method.label in sweep.computed],
     }

@@ -67,8 +67,10 @@ def load_suite(
     if samples is not None:
         values |= validate({"samples": samples}, {"samples": FIELDS["samples"]}, Place(), "argument")
     values["name"] = values["name"] or path.stem
-    if not re.fullmatch(r"\w[\w .+-]{0,99}", values["name"]):
-        raise (place / "name").error("it names a folder: use at most 100 letters, digits, spaces and . + - _")
+    if not re.fullmatch(r'(?!\.)[^\x00-\x1f/\\:*?"<>|]{1,60}', values["name"]):
+        raise (place / "name").error(
+            'it names a folder: at most 60 characters, no leading dot, none of /\\:*?"<>|'
+        )
     for index, plugin in enumerate(values.pop("plugins")):
         with (place / "plugins" / index).blamed():
             files.load(place.path(plugin))

@@ -31,6 +31,8 @@ def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
                 seen.update(cell.strip() for cell in row if len(row) > 1)
         except csv.Error as error:
             raise InputError(f"{path}:{rows.line_num}: {error}") from error
+    if not seen:
+        raise InputError(f"{path} holds no table with the columns {key!r} and {value!r}")
     missing = value if _plain(key) in map(_plain, seen) else key
     raise InputError(
         f"{path}: no row names the columns {key!r} and {value!r}: {unknown('column', missing, seen)}"

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from xaibench.core.digest import digest
 from xaibench.harness.result import Result
@@ -36,12 +36,18 @@ def publish(result: Result, out: Path) -> str:
             _replace_run(client, experiment, cell, earlier.get(cell, []), _content(facts, board, method))
     server = uri.rstrip("/") if uri.startswith("http") else UI_ADDRESS
     server = re.sub(r"//[^/]*@", "//", server)  # never print a password
-    query = quote(f"tags.comparable = '{_comparable(result)}'")
-    return f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning&searchFilter={query}"
+    return f"{server}/#/experiments/{experiment}/runs?{urlencode(_view(result), safe=',', quote_via=quote)}"
 
 
-def _comparable(result: Result) -> str:
-    return digest([facts["comparable"] for facts in result.manifest["boards"]])[:12]
+def _view(result: Result) -> dict[str, str]:
+    """The UI's table with the headline metrics, best first, and without runs that are not comparable."""
+    shown = {f"metrics.`{_key(name)}`": column for name, column in result.columns.items() if column.headline}
+    view = {"workflowType": "machine_learning", "selectedColumns": ",".join(["params.`model`", *shown])}
+    for key, column in list(shown.items())[:1]:
+        view |= {"orderByKey": key, "orderByAsc": json.dumps(column.direction == "lower")}
+    if len(boards := result.manifest["boards"]) == 1:
+        view["searchFilter"] = f"tags.comparable='{boards[0]['comparable']}'"
+    return view
 
 
 def _experiment(client: Any, name: str, out: Path) -> str:
@@ -105,7 +111,7 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
             (_key(name), float(value), int(step)) for name, value, step in metrics if math.isfinite(value)
         ],
         "tags": {
-            "comparable": _comparable(board),
+            "comparable": facts["comparable"],
             "hardware": board.manifest["hardware"],
             "status": "; ".join(statuses.unique())[:5000],
         },

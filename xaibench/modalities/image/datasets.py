@@ -13,6 +13,7 @@ from xaibench.modalities.image.files import image_files
 from xaibench.modalities.label_file import read_pairs
 
 WNID = re.compile(r"n\d{8}", re.IGNORECASE)
+WHOLE_NUMBER = re.compile(r"\d+([.,]00?)?|\d([.,]\d+)?[eE]\+?0?\d")  # as spreadsheets write them
 SOLUTION = "LOC_val_solution.csv"
 VALIDATION_FOLDERS = ["val", "validation", "ILSVRC/Data/CLS-LOC/val", "ILSVRC2012_img_val", "."]
 PHOTOS = {
@@ -88,24 +89,25 @@ def _labels_of(paths: list[Path], folder: Path, table: Path, key: str, value: st
     rows = {
         name.replace("\\", "/").casefold(): label for name, label in read_pairs(table, key, value).items()
     }
-    labels = {}
+    owners: dict[str, Path] = {}
     for path in paths:
         relative = PurePosixPath(path.relative_to(folder).as_posix())
         spellings = (f"{folder.name}/{relative}", relative, relative.with_suffix(""), path.name, path.stem)
-        label = next(filter(None, (rows.get(str(name).casefold()) for name in spellings)), None)
-        if label is None:
+        row = next((name for spelling in spellings if (name := str(spelling).casefold()) in rows), None)
+        if row is None:
             raise InputError(f"{table}: no row gives a label for {relative}")
-        labels[path] = label
-    return labels
+        if owners.setdefault(row, path) != path:
+            raise InputError(f"{table}: {row!r} could mean {path} or {owners[row]}; write the whole path")
+    return {path: rows[row] for row, path in owners.items()}
 
 
 def _as_indices(labels: list[str], first: int | None, table: Path) -> Sequence[str | int]:
-    numbers = [re.fullmatch(r"(\d+)([.,]0{1,2})?", label) for label in labels]
+    numbers = [WHOLE_NUMBER.fullmatch(label) for label in labels]
     if not any(numbers):
         return labels
     if not all(numbers):
         raise InputError(f"{table} mixes class numbers with {labels[numbers.index(None)]!r}")
-    indices = [int(number[1]) for number in numbers if number]
+    indices = [round(float(label.replace(",", "."))) for label in labels]
     if first is None and min(indices) > 0:
         raise InputError(
             f"{table}: do the labels count from 0 or from 1? Set `first_label: 0` or `first_label: 1`"
