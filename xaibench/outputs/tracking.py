@@ -36,15 +36,17 @@ def publish(result: Result, out: Path) -> str:
             _replace_run(client, experiment, cell, earlier.get(cell, []), _content(facts, board, method))
     server = uri.rstrip("/") if uri.startswith("http") else UI_ADDRESS
     server = re.sub(r"//[^/]*@", "//", server)  # never print a password
-    return f"{server}/#/experiments/{experiment}/runs?{urlencode(_view(result), safe=',', quote_via=quote)}"
+    return f"{server}/#/experiments/{experiment}/runs?{urlencode(_view(result), quote_via=quote)}"
 
 
 def _view(result: Result) -> dict[str, str]:
-    """The UI's table with the headline metrics, best first, and without runs that are not comparable."""
-    shown = {f"metrics.`{_key(name)}`": column for name, column in result.columns.items() if column.headline}
-    view = {"workflowType": "machine_learning", "selectedColumns": ",".join(["params.`model`", *shown])}
-    for key, column in list(shown.items())[:1]:
-        view |= {"orderByKey": key, "orderByAsc": json.dumps(column.direction == "lower")}
+    """The UI's table, best first, and without runs that are not comparable."""
+    name, column = next(iter(result.columns.items()))
+    view = {
+        "workflowType": "machine_learning",
+        "orderByKey": f"metrics.`{_key(name)}`",
+        "orderByAsc": json.dumps(column.direction == "lower"),
+    }
     if len(boards := result.manifest["boards"]) == 1:
         view["searchFilter"] = f"tags.comparable='{boards[0]['comparable']}'"
     return view
