@@ -8,15 +8,24 @@ if TYPE_CHECKING:
     from xaibench.core.data import Classifier, Sample
     from xaibench.core.measure import Column, Measure
     from xaibench.core.probe import Probe
-    from xaibench.core.registry import dataset, method, metric, model
+    from xaibench.core.registry import dataset, method, metric, model, rule
     from xaibench.errors import InputError, NotApplicable
     from xaibench.harness.result import Result
+    from xaibench.methods.captum_methods import register_captum
 
 __all__ = [
     "Classifier", "Column", "Explainer", "InputError", "Measure", "NotApplicable", "Probe", "Result",
-    "Sample", "compare", "dataset", "method", "metric", "model", "publish", "run", "score",
+    "Sample", "compare", "dataset", "method", "metric", "model", "publish", "register_captum", "rule", "run", "score",
 ]  # fmt: skip
-_MODULES = ["errors", "core.data", "core.measure", "core.probe", "core.registry", "api"]
+_MODULES = [
+    "errors",
+    "core.data",
+    "core.measure",
+    "core.probe",
+    "core.registry",
+    "methods.captum_methods",
+    "api",
+]
 
 
 def __getattr__(name: str) -> Any:

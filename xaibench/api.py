@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from xaibench.core.batch import Batch
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.model import Model
+from xaibench.core.parameters import check_layer
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, PublishError, describe
 from xaibench.harness.board import Board
@@ -19,11 +20,29 @@ from xaibench.harness.choice import Choice, Spec, choose, choose_all, with_contr
 from xaibench.harness.evaluate import attribute
 from xaibench.harness.plugins import load_installed, plugin_scope
 from xaibench.harness.result import Result
-from xaibench.harness.tensors import Baseline, Features, class_per_sample, make_batch, stored_maps
-from xaibench.harness.validation import Place, validate
+from xaibench.harness.tensors import (
+    Baseline,
+    Features,
+    as_background,
+    class_per_sample,
+    make_batch,
+    stored_maps,
+)
+from xaibench.harness.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
 
+if TYPE_CHECKING:
+    from xaibench.harness.flow import RelevanceFlow
+
 Device = str | torch.device | None
+Context = Mapping[str, Tensor] | None
+_LAYOUT = ("features", "baseline", "modality", "context", "labels")
+_SETTINGS: Fields = {
+    **dict.fromkeys([*_LAYOUT, "background", "target", "device"], (Any, None)),
+    "precision": (Precision, "mixed"),
+    "seed": (int, 0),
+    "control": (bool, True),
+}
 
 
 class Explainer:
@@ -36,6 +55,7 @@ class Explainer:
         method: str,
         *,
         baseline: Baseline = None,
+        background: Tensor | None = None,
         features: Features = None,
         modality: str | None = None,
         device: Device = None,
@@ -44,29 +64,41 @@ class Explainer:
         **parameters: Any,
     ) -> None:
         load_installed()
+        for name in parameters.keys() & {"target", "context"}:
+            raise InputError(f"{name} belongs to the call: explain(inputs, {name}=...)")
+        validate({"precision": precision, "seed": seed}, _SETTINGS, Place(), "argument")
         named = features if isinstance(features, str) else None  # asked for by name, so never coarsened
         self._method = choose("method", {"name": method, "features": named, **parameters}, Place())
-        self._model = _private_model(model, device, precision)
+        self._model = Model(model, choose_device(device), precision)
         self._method.check_layers([self._model.module.model])
-        self._baseline, self._features, self._modality, self._seed = baseline, features, modality, seed
+        self._make_batch = partial(
+            make_batch, self._model, features=features, baseline=baseline, modality=modality
+        )
+        self._background, self._seed = background, seed
 
     @exact_arithmetic()
-    def __call__(
-        self, inputs: Tensor, target: Any = None, *, context: Mapping[str, Tensor] | None = None
-    ) -> Tensor:
+    def __call__(self, inputs: Tensor, target: Any = None, *, context: Context = None) -> Tensor:
         """Maps shaped like `inputs`, for `target` or else the predicted class."""
-        batch = make_batch(
-            self._model,
-            inputs,
-            features=self._features,
-            baseline=self._baseline,
-            modality=self._modality,
-            context=context,
-        )
-        probe = Probe.of(
-            self._model, batch, class_per_sample(target, "target", self._model, batch), self._seed
-        )
-        return attribute(self._method, probe).to(torch.as_tensor(inputs).device).contiguous()
+        maps = attribute(self._method, self._probe(inputs, target, context))
+        return maps.to(inputs.device if isinstance(inputs, Tensor) else "cpu").contiguous()
+
+    @exact_arithmetic()
+    def flow(
+        self, inputs: Tensor, target: Any = None, *, layers: Sequence[str] = (), context: Context = None
+    ) -> "RelevanceFlow":
+        """For `lrp`: the relevance at the output of `layers`, and how much of it reaches each layer."""
+        from xaibench.harness.flow import relevance_flow
+
+        if self._method.entry.name != "lrp":
+            raise InputError(f"only lrp has a relevance flow, not {self._method.label}")
+        for name in layers:
+            check_layer(name, {name: [layer] for name, layer in self._model.module.model.named_modules()})
+        return relevance_flow(self._probe(inputs, target, context), layers, self._method.parameters)
+
+    def _probe(self, inputs: Tensor, target: Any, context: Context) -> Probe:
+        batch = self._make_batch(inputs, context=context)
+        classes = class_per_sample(target, "target", self._model, batch)
+        return Probe.of(self._model, batch, classes, self._seed, as_background(self._background, batch))
 
 
 def compare(
@@ -78,8 +110,8 @@ def compare(
 ) -> Result:
     """Explain `inputs` with each method and score the maps. Writes no files.
 
-    `settings` are `features`, `baseline`, `target`, `labels`, `modality`, `context`, `device`,
-    `precision`, `seed` and `control`; docs/python.md describes them.
+    `settings` are `features`, `baseline`, `background`, `target`, `labels`, `modality`, `context`,
+    `device`, `precision`, `seed` and `control`; docs/python.md describes them.
     """
     load_installed()
     chosen = choose_all("method", methods, Place(("methods",)))
@@ -107,9 +139,9 @@ def run(
     data: str | Path | None = None,
     out: str | Path = "results",
     samples: int | None = None,
-    models: Sequence[Spec] | None = None,
-    methods: Sequence[Spec] | None = None,
-    metrics: Sequence[Spec] | None = None,
+    models: str | Sequence[Spec] | None = None,
+    methods: str | Sequence[Spec] | None = None,
+    metrics: str | Sequence[Spec] | None = None,
     device: Device = None,
     workers: int = 1,
     track: bool = True,
@@ -165,11 +197,6 @@ def _publish(result: Result, folder: Path) -> str:
         raise PublishError(f"MLflow did not take the results ({describe(error)}). {later}") from error
 
 
-def _private_model(model: nn.Module, device: Device, precision: Precision) -> Model:
-    validate({"precision": precision}, {"precision": (Precision, ...)}, Place(), "argument")
-    return Model(model, choose_device(device), precision)
-
-
 @exact_arithmetic()
 def _evaluate(
     module: nn.Module,
@@ -181,13 +208,10 @@ def _evaluate(
     from xaibench.harness.collect import collect
     from xaibench.harness.sweep import Sweep
 
-    layout = ("features", "baseline", "modality", "context", "labels")
-    fields: dict[str, Any] = dict.fromkeys([*layout, "target", "device"], (Any, None))
-    fields |= {"precision": (Precision, "mixed"), "seed": (int, 0), "control": (bool, True)}
-    settings = validate(given, fields, Place(), "argument")
+    settings = validate(given, _SETTINGS, Place(), "argument")
     chosen = choose_all("metric", metrics, Place(("metrics",)))
-    model = _private_model(module, settings["device"], settings["precision"])
-    batch = make_batch(model, inputs, **{name: settings[name] for name in layout})
+    model = Model(module, choose_device(settings["device"]), settings["precision"])
+    batch = make_batch(model, inputs, **{name: settings[name] for name in _LAYOUT})
     methods = with_control(methods_for(batch)) if settings["control"] else methods_for(batch)
     for method in methods:
         method.check_features(batch.take([0]))
@@ -198,6 +222,8 @@ def _evaluate(
     board = Board(
         "inputs", type(module).__name__, model, batch.ids, batch.take, settings["seed"], targets, facts=facts
     )
+    background = as_background(settings["background"], batch)
+    board.background = lambda: background
     sweep = Sweep(board, methods, chosen, cache=None)
     sweep.run(lambda *_: None)
     described = {

@@ -25,6 +25,9 @@ Out = Annotated[
     Path, typer.Option(metavar="DIR", help="The folder for results, their cache and MLflow's store.")
 ]
 Names = Annotated[str | None, typer.Option(metavar="A,B", help="Replaces the suite's list.")]
+Device = Annotated[
+    str | None, typer.Option(metavar="DEV", help="cpu, cuda or cuda:N; by default CUDA if present.")
+]
 Topic = StrEnum("Topic", ["methods", "metrics", "datasets", "models", "suites"])
 MODEL_FORMS = {
     "timm:NAME": "A timm model, such as timm:resnet18.a1_in1k.",
@@ -48,9 +51,7 @@ def run(
     models: Names = None,
     methods: Names = None,
     metrics: Names = None,
-    device: Annotated[
-        str | None, typer.Option(metavar="DEV", help="cpu, cuda or cuda:N; by default CUDA if present.")
-    ] = None,
+    device: Device = None,
     workers: Annotated[int, typer.Option(metavar="N", help="Processes; this version has only 1.")] = 1,
     track: Annotated[bool, typer.Option(help="Log the results to MLflow.")] = True,
     debug: Annotated[bool, typer.Option("--debug", help="Print the traceback of each failing cell.")] = False,
@@ -67,9 +68,9 @@ def run(
         data=data,
         out=out,
         samples=samples,
-        models=_split(models),
-        methods=_split(methods),
-        metrics=_split(metrics),
+        models=models,
+        methods=methods,
+        metrics=metrics,
         device=device,
         workers=workers,
         track=track,
@@ -81,6 +82,49 @@ def run(
     if result.failed:
         print("Some cells failed; --debug shows their tracebacks.", file=sys.stderr)
     raise typer.Exit(1 if result.failed or (track and not result.link) else 0)
+
+
+@app.command()
+def explain(
+    model: Annotated[str, typer.Argument(help="As in a suite, such as timm:resnet18.a1_in1k.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Image files or folders.")],
+    methods: Annotated[str, typer.Option(metavar="A,B")] = "lrp,gradcam,ig",
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .jpg, .pdf or .svg file.")] = Path(
+        "explanation.png"
+    ),
+    target: Annotated[
+        int | None, typer.Option(metavar="CLASS", help="By default the predicted class.")
+    ] = None,
+    plugin: Annotated[list[str] | None, typer.Option(metavar="FILE.py", help="May be repeated.")] = None,
+    device: Device = None,
+) -> None:
+    """Write the maps of several methods side by side, as one picture."""
+    from xaibench.core.device import choose_device, exact_arithmetic
+    from xaibench.harness.gallery import gallery
+    from xaibench.harness.suite import split_names
+    from xaibench.outputs.sheet import write_sheet
+    from xaibench.outputs.terminal import say
+
+    if out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf", ".svg"):
+        raise InputError(f"--out {out} must end in .png, .jpg, .pdf or .svg")
+    if out.resolve() in map(Path.resolve, inputs):
+        raise InputError(f"--out {out} would overwrite an input")
+    with exact_arithmetic():
+        rows = gallery(
+            model,
+            inputs,
+            target,
+            choose_device(device),
+            say,
+            methods=split_names(methods),
+            plugins=plugin or [],
+        )
+    write_sheet(rows, out)
+    statuses = dict.fromkeys(
+        f"{title.strip()}: {text}" for row in rows for title, text in row if isinstance(text, str)
+    )
+    print(*statuses, f"Wrote {out}", sep="\n")
+    raise typer.Exit(int(any(": failed" in status for status in statuses)))
 
 
 @app.command("list")
@@ -113,7 +157,7 @@ def publish(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Such as 
     from xaibench import api
 
     for link in api.publish(folder):
-        _print_link(link, folder.parent if (folder / "manifest.json").exists() else folder)
+        _print_link(link, folder.resolve().parent if (folder / "manifest.json").exists() else folder)
 
 
 @app.command()
@@ -131,12 +175,12 @@ def main() -> None:
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
-def _split(names: str | None) -> list[str] | None:
-    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
-
-
 def _print_link(link: str, out: Path) -> None:
-    command = "xaibench ui" if out == Path("results") else f"xaibench ui --out {shlex.quote(str(out))}"
+    command = (
+        "xaibench ui"
+        if out.resolve() == Path("results").resolve()
+        else f"xaibench ui --out {shlex.quote(str(out))}"
+    )
     print(f"MLflow (after `{command}`): {link}" if link.startswith(server.UI_ADDRESS) else f"MLflow: {link}")
 
 
@@ -158,5 +202,5 @@ def _installed() -> list[Listing]:
             (entry.function.__doc__ or "").strip().partition("\n")[0],
         )
         for entry in REGISTRY.values()
-        if entry.source
+        if entry.source and entry.kind != "rule"
     ]

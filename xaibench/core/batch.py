@@ -102,6 +102,10 @@ class Batch:
         values = torch.nn.functional.pad(each, (0, 1)).gather(1, self._owners)
         return values.reshape(self.features.shape).expand_as(self.x).contiguous()
 
+    def replaced_by(self, other: Tensor) -> Tensor:
+        """`other` in place of x, except in the elements that no feature owns."""
+        return torch.where(self.features < 0, self.x, other)
+
     def read(self, attribution: Tensor, source: str) -> tuple[Tensor, Tensor]:
         """An input-shaped map and a score per feature, from either of them or a map without channels."""
         if attribution.shape == self.x.shape:

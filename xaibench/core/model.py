@@ -27,6 +27,10 @@ class Model:
         """`bounds` are the lowest and highest value that each input element can take, if known."""
         if not isinstance(module, nn.Module):
             raise InputError(f"the model must be a torch.nn.Module, not a {type(module).__name__}")
+        if isinstance(module, torch.jit.ScriptModule):
+            raise InputError(
+                "a TorchScript model hides its operations; pass the nn.Module that it was made from"
+            )
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
         module = getattr(module, "_orig_mod", module)  # undo torch.compile
@@ -59,6 +63,10 @@ class Model:
         if borrower not in self._lent:
             self._lent[borrower] = _copy(self.module, share_weights=True)
         return self._lent[borrower]
+
+    def take_back(self, borrower: str) -> None:
+        """Drop a copy that an exception may have left with hooks on it."""
+        self._lent.pop(borrower, None)
 
     def randomised(self, layers: list[str], seed: int) -> Self:
         """A copy with these layers re-initialised. A layer's new weights depend on it and the seed alone."""
@@ -93,6 +101,7 @@ class Model:
             ) from error
 
 
+@torch.no_grad()
 def _copy(module: Any, share_weights: bool = False) -> Any:
     # deepcopy refuses tensors with a history, such as the weight that weight_norm computes.
     attributes = (value for part in module.modules() for value in vars(part).values())

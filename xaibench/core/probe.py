@@ -27,18 +27,26 @@ class Probe:
     seed: int = 0
     side: int = 0  # the target is the explained class (0) or its rival (1)
     owner: str = ""  # the method at work
+    background: Tensor | None = None  # samples of the data, for methods that ask for them
     altered: bool = False  # other weights, or a run for the clock: no earlier result applies
     memo: dict[Hashable, Any] = field(default_factory=dict)  # shared by the probes of one model and shard
     passes: Counter[str] = field(default_factory=Counter)
     notes: dict[str, str] = field(default_factory=dict)  # choices that a method made by itself
 
     @classmethod
-    def of(cls, model: Model, batch: Batch, target: Tensor | None = None, seed: int = 0) -> Self:
+    def of(
+        cls,
+        model: Model,
+        batch: Batch,
+        target: Tensor | None = None,
+        seed: int = 0,
+        background: Tensor | None = None,
+    ) -> Self:
         """Explain `target`, by default the predicted class."""
         if target is not None:
-            return cls(model, batch, target, seed)
+            return cls(model, batch, target, seed, background=background)
         logits = model.prepare(batch)[0].logits(batch.x, batch.context)
-        probe = cls(model, batch, logits.argmax(1), seed)
+        probe = cls(model, batch, logits.argmax(1), seed, background=background)
         probe._remember_rivals(logits)
         return probe
 
@@ -81,6 +89,12 @@ class Probe:
     def pool(self, dense: Tensor) -> Tensor:
         return self.batch.pool(dense)
 
+    def logit(self, x: Tensor | None = None) -> Tensor:
+        """The target's logit [B], at `x` or at the input."""
+        self.count(forward=len(self))
+        logits = self.engine.logits(self.x if x is None else x, self.batch.context)
+        return logits.gather(1, self.target[:, None])[:, 0]
+
     def gradient(self, x: Tensor | None = None) -> Tensor:
         """Of the target's logit, at `x` or at the input."""
         self.count(forward=len(self), backward=len(self))
@@ -111,6 +125,9 @@ class Probe:
 
     def count(self, **passes: int) -> None:
         self.passes.update(passes)
+
+    def note_precision(self, dtype: torch.dtype) -> None:
+        self.notes["backward_precision"] = str(dtype).removeprefix("torch.")
 
     def seeds(self, purpose: str) -> list[int]:
         """One per sample, whatever its batch, the target class and the weights."""
@@ -146,7 +163,13 @@ class Probe:
     def afresh(self, model: Model | None = None) -> Self:
         """The same samples and target with nothing remembered, optionally on another model."""
         return type(self)(
-            model or self.model, self.batch, self.target, self.seed, owner=self.owner, altered=True
+            model or self.model,
+            self.batch,
+            self.target,
+            self.seed,
+            owner=self.owner,
+            background=self.background,
+            altered=True,
         )
 
     def _remember_rivals(self, logits: Tensor) -> None:

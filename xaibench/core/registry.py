@@ -1,24 +1,22 @@
-"""The decorators that add methods, metrics, data sets and models. Built-ins use them too."""
+"""The decorators that add methods, metrics, data sets, models and LRP rules. Built-ins use them too."""
 
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeVar
-
-from annotated_types import Ge
+from typing import Any, Literal, TypeVar
 
 from xaibench.core.measure import Column, Direction
-from xaibench.core.provenance import source_digest, state_digest
-from xaibench.errors import InputError
+from xaibench.core.promise import PROMISES, Promise
+from xaibench.core.provenance import source_digest
+from xaibench.core.state import state_digest
+from xaibench.errors import InputError, unknown
 
-Kind = Literal["method", "metric", "dataset", "model"]
+Kind = Literal["method", "metric", "dataset", "model", "rule"]
 Function = TypeVar("Function", bound=Callable[..., Any])
-Count = Annotated[int, Ge(1)]
-LayerName = Annotated[str | None, "checked against the models before any work"]
 
 # What the harness passes to each kind of function: some by position, one by name if it is asked for.
-_POSITIONAL = {"method": 1, "metric": 2, "dataset": 0, "model": 0}
-_ON_REQUEST = {"metric": "explain", "dataset": "folder"}
+_POSITIONAL = {"method": 1, "metric": 2, "dataset": 0, "model": 0, "rule": 0}
+_ON_REQUEST = {"method": "background", "metric": "explain", "dataset": "folder"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,8 @@ class Entry:
     function: Callable[..., Any]
     source: str = ""
     perturbs: bool = False
+    promise: Promise | None = None
+    follows_rules: bool = False
     timed: bool = False
     columns: Mapping[str, Column] = field(default_factory=dict)
 
@@ -42,18 +42,28 @@ class Entry:
         return argument in inspect.signature(self.function).parameters
 
     def fingerprint(self) -> str:
-        return self.source and self.source + state_digest(self.function)
+        """Changes with a plugin's code, and with the registered rules that a method follows."""
+        rules = [entry for entry in REGISTRY.values() if entry.kind == "rule" and self.follows_rules]
+        own = self.source and self.source + state_digest(self.function)
+        return own + "".join(rule.name + rule.fingerprint() for rule in rules)
 
 
 REGISTRY: dict[tuple[Kind, str], Entry] = {}
 
 
-def method(name: str, *, perturbs: bool = False) -> Callable[[Function], Function]:
-    """Register `function(probe, **parameters)`, which returns an input-shaped map or a score per feature.
+def method(
+    name: str, *, perturbs: bool = False, promise: Promise | str | None = None, follows_rules: bool = False
+) -> Callable[[Function], Function]:
+    """Register `function(probe[, background], **parameters)`, which returns a map or a score per feature.
 
     A method that `perturbs` features gets coarser ones when there are too many, such as pixels.
+    Each map is checked against the `promise`. One that `follows_rules` depends on those registered.
     """
-    return _register("method", name, perturbs=perturbs)
+    if isinstance(promise, str):
+        if promise not in PROMISES:
+            raise InputError(unknown("promise", promise, PROMISES))
+        promise = PROMISES[promise]
+    return _register("method", name, perturbs=perturbs, promise=promise, follows_rules=follows_rules)
 
 
 def metric(
@@ -82,6 +92,18 @@ def dataset(name: str) -> Callable[[Function], Function]:
 def model(name: str) -> Callable[[Function], Function]:
     """Register `function(**parameters)`, which returns a `Classifier` or an `nn.Module`."""
     return _register("model", name)
+
+
+def rule(operation: str) -> Callable[[Function], Function]:
+    """Register `function(relevance, output, *inputs)` as the LRP rule of an operation without weights.
+
+    It returns the relevance of each input that depends on the model's input.
+    """
+    return _register("rule", operation)
+
+
+def custom_rules() -> dict[str, Callable[..., Any]]:
+    return {name: entry.function for (kind, name), entry in REGISTRY.items() if kind == "rule"}
 
 
 def _register(kind: Kind, name: str, **traits: Any) -> Callable[[Function], Function]:

@@ -1,7 +1,7 @@
 """A registered function with the user's settings for it."""
 
 import inspect
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,9 @@ from torch import nn
 from xaibench.core.batch import Batch
 from xaibench.core.digest import digest
 from xaibench.core.measure import Column
-from xaibench.core.registry import REGISTRY, Count, Entry, Kind, LayerName
+from xaibench.core.parameters import Checked, Count
+from xaibench.core.registry import REGISTRY, Entry, Kind
+from xaibench.core.state import path_digest
 from xaibench.errors import unknown
 from xaibench.harness.validation import Fields, Place, validate
 
@@ -51,9 +53,9 @@ class Choice:
 
     def key(self) -> str:
         """Changes with anything that could change a sample's result, and with nothing else."""
-        return digest(
-            self.entry.name, self.parameters, self.options.get("features"), self.entry.fingerprint()
-        )
+        files = [path_digest(value) for value in self.parameters.values() if isinstance(value, Path)]
+        settings = [self.parameters, files, self.options.get("features")]
+        return digest(self.entry.name, settings, self.entry.fingerprint())
 
     def check_features(self, example: Batch) -> None:
         if setting := self.options.get("features"):
@@ -61,11 +63,14 @@ class Choice:
                 example.segmented(setting)
 
     def check_layers(self, models: list[nn.Module]) -> None:
-        """A layer that no model has is a mistake; one that only some lack leaves their cells unscored."""
-        layers = {name for model in models for name, _ in model.named_modules()}
+        layers = defaultdict(list)
+        for name, module in (pair for model in models for pair in model.named_modules()):
+            layers[name].append(module)
         for name, parameter in self.entry.parameters.items():
-            if parameter.annotation == LayerName and self.parameters[name] not in {None, *layers}:
-                raise (self.place / name).error(unknown("layer", self.parameters[name], layers - {""}))
+            for mark in getattr(parameter.annotation, "__metadata__", ()):
+                if isinstance(mark, Checked):
+                    with (self.place / name).blamed():
+                        mark.check(self.parameters[name], dict(layers))
 
     def describe(self) -> dict[str, Any]:
         options = {name: value for name, value in self.options.items() if value is not None}

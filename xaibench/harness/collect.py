@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from xaibench.core.digest import digest
+from xaibench.harness.checks import flags
 from xaibench.harness.environment import hardware, versions
 from xaibench.harness.ranking import KEYS, leaderboard
 from xaibench.harness.result import FORMAT, Result
@@ -22,6 +23,14 @@ def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
     scores = rows[[*KEYS[:3], "sample", "metric", "value", "status"]]
     predictions = pd.DataFrame([row for sweep in sweeps for row in _predictions(sweep)])
     pictures = pd.DataFrame([row for sweep in sweeps for row in _pictures(sweep)])
+    checks = [_checks(sweep) for sweep in sweeps]
+    flagged = {
+        (sweep.board.dataset, sweep.board.model_name, label): flag
+        for sweep, table in zip(sweeps, checks, strict=True)
+        for label, flag in flags(table, sweep.methods).items()
+    }
+    ranked = leaderboard(scores, columns, suite["seed"])
+    ranked["flag"] = [flagged[cell] for cell in ranked[KEYS[:3]].itertuples(index=False, name=None)]
     manifest = {
         "format": FORMAT,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -33,7 +42,8 @@ def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
     }
     return Result(
         scores,
-        leaderboard(scores, columns, suite["seed"]),
+        ranked,
+        pd.concat(checks, ignore_index=True).dropna(subset="promised").drop(columns="sketch"),
         _mean_curves(rows),
         predictions.astype({"label": "Int64"}),
         pictures.dropna(subset="png")[["dataset", "model", "method", "sample", "png"]],
@@ -62,9 +72,15 @@ def _scores(sweep: Sweep) -> Iterator[Row]:
 
 
 def _predictions(sweep: Sweep) -> Iterator[Row]:
-    names = sweep.board.class_names
     for row in _rows(sweep, sweep.predictions):
-        yield {**row, "predicted_name": names[row["predicted"]] if names else f"class {row['predicted']}"}
+        yield {**row, "predicted_name": sweep.board.class_name(row["predicted"])}
+
+
+def _checks(sweep: Sweep) -> pd.DataFrame:
+    rows = [row for method, cell in sweep.checks.items() for row in _rows(sweep, cell, method=method.label)]
+    table = pd.DataFrame(rows, columns=[*KEYS[:3], "sample", "total", "promised", "sketch"])
+    table = table.astype({"total": float, "promised": float})
+    return table.assign(residual=(table["promised"] - table["total"]) / table["promised"])
 
 
 def _pictures(sweep: Sweep) -> Iterator[Row]:
@@ -84,7 +100,7 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
     labelled = [row for (row,) in sweep.predictions.rows.values() if row["label"] is not None]
     notes = {
         method.label: {k: v for (row,) in cell.rows.values() for k, v in json.loads(row["notes"]).items()}
-        for method, cell in sweep.pictures.items()
+        for method, cell in sweep.checks.items()
     }
     settings = {name: value for name, value in board.facts.items() if name != "left_out"}
     return {

@@ -1,5 +1,6 @@
 """Runs one method or one metric on a probe, and turns whatever happens into per-sample outcomes."""
 
+import json
 import logging
 import math
 from collections.abc import Callable, Mapping
@@ -13,6 +14,7 @@ from xaibench.core.measure import Explain, Measure
 from xaibench.core.probe import Probe
 from xaibench.core.seeds import seeded
 from xaibench.errors import NotApplicable, describe
+from xaibench.harness.checks import promised_totals, sketch
 from xaibench.harness.choice import Choice
 from xaibench.harness.shelf import Row
 
@@ -23,7 +25,7 @@ log = logging.getLogger("xaibench")
 @dataclass(frozen=True)
 class Explanation:
     scores: Tensor  # one per feature of the sample
-    notes: dict[str, str]
+    check: Row  # its sum, what that should be, a sketch to compare it by, and the method's notes
     dense: Tensor | None = None
 
 
@@ -34,9 +36,8 @@ def attribute(method: Choice, probe: Probe) -> Tensor:
 
 def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
     batch = probe.batch
-    own = replace(
-        probe.take(range(len(probe))), owner=method.label
-    )  # a copy, in case the method writes to it
+    # A copy, in case the method writes to it.
+    own = replace(probe.take(range(len(probe))), owner=method.label)
     setting = method.options.get("features")
     if setting is None and method.entry.perturbs and batch.setting:
         setting = batch.modality.coarsen(batch.setting, batch.x.shape)
@@ -44,11 +45,25 @@ def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
     if setting and regrouped:
         own = replace(own, batch=own.batch.segmented(setting))
         probe.notes["features"] = setting
-    with seeded(probe.seeds("global")[0]):
-        result = torch.as_tensor(method.entry.function(own, **method.parameters)).detach().to(batch.x)
-
-    dense, scores = own.batch.read(result, method.label)
+    dense, scores = own.batch.read(_call(method, own).detach().to(batch.x), method.label)
     return dense, batch.pool(dense) if regrouped else scores
+
+
+def _call(method: Choice, probe: Probe) -> Tensor:
+    requested = {}
+    if method.entry.wants("background"):
+        if probe.background is None:
+            raise NotApplicable("it needs samples of the data: pass `background`")
+        requested["background"] = probe.background.clone()
+    try:
+        with seeded(probe.seeds("global")[0]):
+            result = method.entry.function(probe, **requested, **method.parameters)
+    except BaseException:
+        probe.model.take_back(method.label)
+        raise
+    if result is None:
+        raise ValueError(f"{method.label} returns nothing")
+    return torch.as_tensor(result)
 
 
 def explain(method: Choice, probe: Probe) -> list[Explanation]:
@@ -56,8 +71,16 @@ def explain(method: Choice, probe: Probe) -> list[Explanation]:
     dense, scores = _attribute(method, probe)
     if not dense.isfinite().all():
         raise FloatingPointError("the map holds NaN or infinity")
-    counts = probe.batch.counts.tolist()
-    return [Explanation(scores[row, :count], probe.notes, dense[row]) for row, count in enumerate(counts)]
+    own = [row[:count] for row, count in zip(scores, probe.batch.counts.tolist(), strict=True)]
+    totals = zip(dense.double().flatten(1).sum(1).tolist(), promised_totals(method, probe), strict=True)
+    return [
+        Explanation(
+            row,
+            {"total": total, "promised": promised, "sketch": sketch(row), "notes": json.dumps(probe.notes)},
+            whole,
+        )
+        for row, whole, (total, promised) in zip(own, dense, totals, strict=True)
+    ]
 
 
 def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Explanation]) -> list[list[Row]]:

@@ -43,7 +43,11 @@ def model_entry(name: str, place: Place, files: PluginFiles) -> Entry:
         return Entry("model", name, functions[function_name], source_digest(functions[function_name]))
     registered = [known for kind, known in REGISTRY if kind == "model"]
     raise place.error(
-        unknown("model", name, [*registered, *(f"{known}:{address or name}" for known in SOURCES)])
+        unknown(
+            "model",
+            name,
+            [*registered, *(f"{known}:{address or name}" for known in (SOURCES if address else ["timm"]))],
+        )
     )
 
 

@@ -70,7 +70,7 @@ def plugin_scope() -> Iterator[PluginFiles]:
             del sys.modules[name]
         for folder in files.folders:
             sys.path.remove(folder)
-        kept = {key: entry for key, entry in REGISTRY.items() if entry.function.__module__ in sys.modules}
+        kept = {k: e for k, e in REGISTRY.items() if e.source and e.function.__module__ in sys.modules}
         REGISTRY.clear()
         REGISTRY.update(kept | registered)
 

@@ -13,13 +13,14 @@ from xaibench.errors import InputError, describe
 from xaibench.harness.shelf import replacing
 
 FORMAT = 1
-TABLES = ("scores", "leaderboard", "curves", "predictions", "pictures")
+TABLES = ("scores", "leaderboard", "residuals", "curves", "predictions", "pictures")
 
 
 @dataclass
 class Result:
     scores: pd.DataFrame = field(repr=False)
     leaderboard: pd.DataFrame
+    residuals: pd.DataFrame = field(repr=False)
     curves: pd.DataFrame = field(repr=False)
     predictions: pd.DataFrame = field(repr=False)
     pictures: pd.DataFrame = field(repr=False)

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from annotated_types import MinLen
 from ruamel.yaml import YAML, YAMLError
 
-from xaibench.core.registry import Count, Kind
+from xaibench.core.parameters import Count
+from xaibench.core.registry import Kind
 from xaibench.errors import InputError, unknown
 from xaibench.harness import shipped
 from xaibench.harness.choice import Choice, Spec, choose, distinct, name_of, with_control
@@ -33,6 +34,7 @@ FIELDS: Fields = {
     "precision": (Precision, "mixed"),
     "methods": (_Entries, ...),
     "metrics": (_Entries, CORE_METRICS),
+    "background": (Count, 16),
     "control": (bool, True),
     "plugins": (list[str], []),
 }
@@ -46,6 +48,7 @@ class Suite:
     features: str | None
     baseline: str
     precision: Precision
+    background: int
     datasets: list[Choice]
     models: list[Choice]
     methods: list[Choice]
@@ -62,11 +65,21 @@ def load_suite(
 ) -> Suite:
     """`replacements` stand in for the suite's `models`, `methods` and `metrics`."""
     path = _locate(suite)
-    given, place = _read(path)
+    return build_suite(*_read(path), path.stem, files, samples, **replacements)
+
+
+def build_suite(
+    given: dict[str, Any],
+    place: Place,
+    default_name: str,
+    files: PluginFiles,
+    samples: int | None = None,
+    **replacements: Sequence[Spec] | None,
+) -> Suite:
     values = validate(given, FIELDS, place, "key")
     if samples is not None:
         values |= validate({"samples": samples}, {"samples": FIELDS["samples"]}, Place(), "argument")
-    values["name"] = values["name"] or path.stem
+    values["name"] = values["name"] or default_name
     if not re.fullmatch(r'(?!\.)[^\x00-\x1f/\\:*?"<>|]{1,60}', values["name"]):
         raise (place / "name").error(
             'it names a folder: at most 60 characters, no leading dot, none of /\\:*?"<>|'
@@ -92,6 +105,10 @@ def load_suite(
     return Suite(**values, place=place)
 
 
+def split_names(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
 def _choose(kind: Kind, spec: Spec, place: Place, files: PluginFiles) -> Choice:
     return choose(
         kind, spec, place, model_entry(name_of(spec, place), place, files) if kind == "model" else None
@@ -102,7 +119,9 @@ def _replace(
     kind: Kind, listed: list[Choice], specs: Sequence[Spec], place: Place, files: PluginFiles
 ) -> list[Choice]:
     """A label or name that the suite lists keeps its settings; any other name gets its defaults."""
-    if isinstance(specs, str) or not specs:
+    if isinstance(specs, str):  # as on the command line
+        specs = split_names(specs)
+    if not specs:
         raise place.error("expected a list with at least one name")
     choices = []
     for spec in specs:

@@ -1,7 +1,6 @@
 """Scores every method on one board, shard by shard, computing only what the cache lacks."""
 
-import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -56,10 +55,17 @@ class Sweep:
             return Shelf(cache, digest(board.key, *parts))
 
         keys = {choice: choice.key() if cache else "" for choice in [*methods, *metrics]}
+        keys |= {
+            method: keys[method] + board.background_key
+            for method in methods
+            if method.entry.wants("background")
+        }
+        scored = self.keys[: max(metric.options.get("samples") or len(self.keys) for metric in metrics)]
         machine = hardware(board.model.device)
         self.predictions = Cell(shelf("predictions"), self.keys)
         self.inputs = Cell(shelf("inputs"), self.keys[:PICTURED_SAMPLES])
         self.maps = {method: shelf("maps", keys[method]) for method in methods}
+        self.checks = {method: Cell(shelf("checks", keys[method]), scored) for method in methods}
         self.pictures = {m: Cell(shelf("pictures", keys[m]), self.keys[:PICTURED_SAMPLES]) for m in methods}
         self.scores = {
             (method, metric): Cell(
@@ -78,7 +84,7 @@ class Sweep:
         ]
         todo = [{m: set(self._missing(m, metrics, everything)) for m in self.methods} for metrics in passes]
         for method in self.methods:
-            todo[0][method].update(self.pictures[method].missing(everything))
+            todo[0][method].update(self._undescribed(method, everything))
         done, total = 0, sum(len(positions) for wanted in todo for positions in wanted.values())
         for metrics, wanted in zip(passes, todo, strict=True):
             unseen = self.predictions.missing(everything) + self.inputs.missing(everything)
@@ -99,6 +105,10 @@ class Sweep:
 
     def _missing(self, method: Choice, metrics: list[Choice], positions: Iterable[int]) -> list[int]:
         return [position for metric in metrics for position in self.scores[method, metric].missing(positions)]
+
+    def _undescribed(self, method: Choice, positions: Sequence[int]) -> set[int]:
+        """The samples that need the whole map, not only its stored scores."""
+        return {*self.pictures[method].missing(positions), *self.checks[method].missing(positions)}
 
     def _predict(self, shard: "Shard") -> None:
         if positions := self.predictions.missing(shard.positions):
@@ -135,8 +145,8 @@ class Sweep:
             cell.add(marked, cache=False)
 
     def _explain(self, shard: "Shard", method: Choice, positions: list[int]) -> dict[int, Explanation | str]:
-        unpictured = self.pictures[method].missing(positions)
-        stored = self.maps[method].read(self.keys[p] for p in positions if p not in unpictured)
+        undescribed = self._undescribed(method, positions)
+        stored = self.maps[method].read(self.keys[p] for p in positions if p not in undescribed)
         known: dict[int, Explanation | str] = {
             p: Explanation(torch.tensor(stored[self.keys[p]][0]["scores"], dtype=torch.float64), {})
             for p in positions
@@ -148,13 +158,9 @@ class Sweep:
         made = {position: outcome for position, outcome in fresh.items() if isinstance(outcome, Explanation)}
         small = {p: e.scores for p, e in made.items() if len(e.scores) <= MOST_CACHED_FEATURES}
         self.maps[method].write({self.keys[p]: [{"scores": scores.tolist()}] for p, scores in small.items()})
-        self.pictures[method].add(
-            {
-                p: [{"png": shard.draw(p, made[p].dense), "notes": json.dumps(made[p].notes)}]
-                for p in unpictured
-                if p in made
-            }
-        )
+        pictures, checks = self.pictures[method], self.checks[method]
+        pictures.add({p: [{"png": shard.draw(p, made[p].dense)}] for p in pictures.missing(made)})
+        checks.add({p: [made[p].check] for p in checks.missing(made)})
         return known | fresh
 
 
@@ -164,7 +170,7 @@ class Shard:
     def __init__(self, board: Board, positions: list[int]) -> None:
         self.positions = positions
         targets = None if board.targets is None else board.targets[positions]
-        self._whole = Probe.of(board.model, board.load(positions), targets, board.seed)
+        self._whole = Probe.of(board.model, board.load(positions), targets, board.seed, board.background())
 
     def probe(self, positions: list[int]) -> Probe:
         return self._whole.take([self.positions.index(position) for position in positions])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +23,8 @@ Features = Tensor | str | None
 
 def as_tensor(value: Any, name: str, device: torch.device) -> Tensor:
     try:
-        tensor = torch.as_tensor(value).detach().to(device)
+        # NumPy reads pandas objects by position, and PyTorch would read them by their index.
+        tensor = torch.as_tensor(np.array(value) if hasattr(value, "to_numpy") else value).detach().to(device)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a tensor or an array ({describe(error)})") from error
     return tensor.clone() if tensor.is_inference() else tensor
@@ -67,7 +69,19 @@ def make_batch(
     seeds = owned.view(torch.int32).flatten(1).sum(1).tolist()
     ids = [str(row) for row in range(len(x))]
     batch = Batch(kind, ids, seeds, x, reference, feature_map, setting, context=arguments)
-    return replace(batch, labels=class_per_sample(labels, "labels", model, batch))
+    known = class_per_sample(labels, "labels", model, batch)
+    return replace(batch, baseline=batch.replaced_by(reference), labels=known)
+
+
+def as_background(given: Any, batch: Batch) -> Tensor | None:
+    if given is None:
+        return None
+    samples = as_tensor(given, "background", batch.x.device).to(batch.x)
+    if samples.shape[1:] != batch.x.shape[1:] or not len(samples) or not samples.isfinite().all():
+        raise InputError(
+            f"background must be a batch of finite samples like the inputs, not of shape {list(samples.shape)}"
+        )
+    return samples
 
 
 def class_per_sample(given: Any, name: str, model: Model, batch: Batch) -> Tensor | None:
@@ -121,11 +135,10 @@ def _broadcast(tensor: Tensor, x: Tensor, name: str) -> Tensor:
 
 
 def _feature_map(features: Tensor, x: Tensor) -> Tensor:
-    if features.is_floating_point() or features.ndim != x.ndim:
-        raise InputError(
-            f"features must be integers with {x.ndim} axes, like the inputs; an axis may have size 1"
-        )
+    if features.is_floating_point():
+        raise InputError("features must hold integers: each element's feature")
     _broadcast(features, x, "features")
+    features = features[(None,) * (x.ndim - features.ndim)]
     if (features.flatten(1).amax(1) < 0).any():
         raise InputError("features leaves a sample without any feature")
     return renumber(features.expand(len(x), *features.shape[1:]))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Required, Self, get_args, get_origin, is_typeddict
 
 from pydantic import ConfigDict, ValidationError, create_model
 
@@ -61,7 +61,19 @@ def validate(given: Mapping[Any, Any], fields: Fields, place: Place, noun: str) 
     return values
 
 
+def _check_keys(given: dict[str, Any], typed_dict: Any, place: Place) -> dict[str, Any]:
+    fields: Fields = {
+        name: (get_args(annotation)[0], ...) if get_origin(annotation) is Required else (annotation, None)
+        for name, annotation in typed_dict.__annotations__.items()
+    }
+    return {name: value for name, value in validate(given, fields, place, "key").items() if name in given}
+
+
 def _check(value: Any, annotation: Any, place: Place) -> Any:
+    plain = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    if get_origin(plain) is list and is_typeddict(item := get_args(plain)[0]):
+        entries = _check(value, list[dict[str, Any]], place)
+        return [_check_keys(entry, item, place / index) for index, entry in enumerate(entries)]
     if isinstance(value, str | Path) and Path in (annotation, *getattr(annotation, "__args__", ())):
         value = place.path(value)
     strict = ConfigDict(strict=True, arbitrary_types_allowed=True, allow_inf_nan=False)

@@ -29,8 +29,12 @@ class Affine(ABC):
 
     def scaled(self, scale: Tensor, shift: Tensor) -> Self:
         """The layer that computes scale * z + shift, per output channel."""
-        weight = self.weight * scale.reshape(-1, *[1] * (self.weight.ndim - 1))
+        weight = self.weight * self._per_output(scale)
         return self.using(weight, shift if self.bias is None else self.bias * scale + shift, weight.dtype)
+
+    def _per_output(self, values: Tensor) -> Tensor:
+        """One value per output channel, shaped to multiply the weight."""
+        return values.reshape(-1, *[1] * (self.weight.ndim - 1))
 
     @property
     def _on_onednn(self) -> bool:
@@ -89,6 +93,41 @@ class Convolution(Affine):
             packing = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
             self._packed[reorder, shape] = self._packed.setdefault((reorder, packing), packed)
         return self._packed[reorder, shape]
+
+
+@dataclass(eq=False)
+class TransposedConvolution(Affine):
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    groups: int
+    output_padding: list[int]
+
+    def __call__(self, a: Tensor) -> Tensor:
+        geometry = (self.stride, self.padding, self.dilation, True, self.output_padding, self.groups)
+        return torch.convolution(a, self.weight, self.bias, *geometry)
+
+    def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
+        geometry = (self.stride, self.padding, self.dilation, False, [0], self.groups)
+        return torch.convolution(s, self.weight, None, *geometry)[tuple(map(slice, input_shape))]
+
+    def _per_output(self, values: Tensor) -> Tensor:
+        rows = values.reshape(self.groups, -1).repeat_interleave(len(self.weight) // self.groups, dim=0)
+        return rows.reshape(*rows.shape, *[1] * (self.weight.ndim - 2))
+
+
+class Scale(Affine):
+    """One weight and bias per channel: BatchNorm in eval mode."""
+
+    def __call__(self, a: Tensor) -> Tensor:
+        return (
+            a * self.weight
+            if self.bias is None
+            else torch.addcmul(self.bias.view_as(self.weight), a, self.weight)
+        )
+
+    def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
+        return s * self.weight
 
 
 def channels_last(tensor: Tensor) -> Tensor:

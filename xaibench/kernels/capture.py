@@ -3,6 +3,7 @@
 import contextlib
 import io
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,9 @@ def capture(module: nn.Module, x: Tensor, context: Context) -> Trace:
     try:
         # Only the slower, strict tracer sees through `len(x)` without fixing the batch size.
         exported = _export(module, x, context, strict=False) or _export(module, x, context, strict=True)
+        if exported and any(map(_needs_functional_form, exported.graph.nodes)):
+            with warnings.catch_warnings(action="ignore"):
+                exported = exported.run_decompositions({})  # takes seconds, so only where needed
     except Exception as error:
         raise NotApplicable(f"torch.export cannot capture the model ({describe(error)})") from error
     if exported is None:
@@ -48,13 +52,19 @@ def capture(module: nn.Module, x: Tensor, context: Context) -> Trace:
     weights = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
     constants = signature.inputs_to_lifted_tensor_constants
     return Trace(
-        operations=_needed_for(output),
+        operations=needed_for(output),
         x=x_node,
         context=dict(zip(context, context_nodes, strict=True)),
         output=output,
         weights={nodes[name]: path for name, path in weights.items()},
         constants={nodes[name]: exported.constants[path] for name, path in constants.items()},
     )
+
+
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """An ATen operation's arguments by name, defaults included."""
+    named = {argument.name: argument.default_value for argument in op._schema.arguments}
+    return named | dict(zip(named, args, strict=False)) | dict(kwargs)
 
 
 def _export(module: nn.Module, x: Tensor, context: Context, strict: bool) -> ExportedProgram | None:
@@ -71,26 +81,36 @@ def _export(module: nn.Module, x: Tensor, context: Context, strict: bool) -> Exp
     return None if is_concrete_int(first.meta["val"].shape[0]) else exported
 
 
+def _needs_functional_form(node: fx.Node) -> bool:
+    """A nested graph, as under autocast, or a write through a view."""
+    writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return node.op == "get_attr" or (writes and getattr(node.all_input_nodes[0].target, "is_view", False))
+
+
 def _simplify(node: fx.Node) -> None:
     """Make the operation pure and indifferent to memory layout, or bypass it if it does nothing."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return
     if node.target._schema.is_mutable:
-        # Wrong for a write through a view; the engine's check against the model catches that.
         pure = getattr(aten, node.target.overloadpacket.__name__.removesuffix("_"), None)
         node.target = getattr(pure, node.target._overloadname, node.target)
     if node.target == aten.view.default:
         node.target = aten.reshape.default
+    if node.target == aten._native_batch_norm_legit_no_training.default:  # the functional form's BatchNorm
+        node.target, node.args = aten.batch_norm.default, (*node.args[:5], False, *node.args[5:], False)
+        node.meta["val"] = node.meta["val"][0]
+        for first_output in list(node.users):
+            first_output.replace_all_uses_with(node)
     if node.target in _COPIES or (node.target in _DROPOUTS and not node.args[2]):
         node.replace_all_uses_with(node.all_input_nodes[0])
 
 
-def _needed_for(output: fx.Node) -> list[fx.Node]:
+def needed_for(output: fx.Node) -> list[fx.Node]:
     needed = {output}
     for node in reversed(output.graph.nodes):
         if node in needed:
             needed.update(node.all_input_nodes)
     operations = [node for node in output.graph.nodes if node in needed and node.op != "placeholder"]
     if any(node.op != "call_function" for node in operations):
-        raise NotApplicable("the model's forward pass has a nested graph (autocast, no_grad or torch.cond)")
+        raise NotApplicable("the model's forward pass has a nested graph, such as torch.cond")
     return operations

@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from xaibench.errors import NotApplicable, describe
 from xaibench.kernels.affine import Affine
 from xaibench.kernels.blocks import slices, take
 from xaibench.kernels.capture import Context, Trace, capture
-from xaibench.kernels.gradient import gradient_rules
+from xaibench.kernels.expand import expanded
+from xaibench.kernels.gradient import backpropagate, gradient_rules
 from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
 from xaibench.kernels.lrp import Lrp
-from xaibench.kernels.program import Program, Rule, Step
+from xaibench.kernels.program import Program
 
 T = TypeVar("T")
 Precision = Literal["mixed", "float32"]
@@ -56,33 +57,44 @@ class Engine:
     def logits(self, x: Tensor, context: Context) -> Tensor:
         program = self._program_if_any()
         with torch.no_grad():
-            return self._in_chunks(program.forward if program else self.module, x, context)
+            return self.in_chunks(program.forward if program else self.module, x, context)
 
     def gradient(self, x: Tensor, context: Context, target: Tensor) -> Tensor:
         program = self._program_if_any()
-        gradient = self._once("gradient", lambda: self._checked_gradient(program))
-        return self._in_chunks(gradient, x, context, target)
+        gradient = self.once("gradient", lambda: self._checked_gradient(program))
+        return self.in_chunks(gradient, x, context, target)
 
-    def integrator(self) -> tuple[Integrator, torch.dtype]:
+    def integrator(self, exact: bool = False) -> tuple[Integrator, torch.dtype]:
         """The fastest way to integrate gradients that passes its check, and its backward precision."""
-        program = self._program_if_any()
-        return self._once("ig", lambda: self._checked_integrator(program))
+        program, mixed = self._program_if_any(), self.mixed and not exact
+        return self.once(("ig", mixed), lambda: self._checked_integrator(program, mixed))
 
-    def lrp(self, composite: str) -> tuple[Callable[..., Tensor], torch.dtype]:
-        """`propagate(x, context, target, low, high)`, and its backward precision."""
-        program = self.program()
-        lrp = self._once(("lrp", composite), lambda: self._checked_lrp(program, composite))
-        return partial(self._in_chunks, lrp), lrp.dtype
+    def lrp(self, key: Hashable, build: Callable[..., Lrp]) -> Lrp:
+        """`build(program, dtype=...)`, in the fastest precision that passes its check."""
+        program = self.expanded_program()
+        return self.once(("lrp", key), lambda: self._checked_lrp(partial(build, program)))
+
+    def expanded_program(self) -> Program:
+        """The program without fused operations, for rules other than the gradient."""
+        trace = self._expanded_trace()
+        if trace is self._trace():
+            return self.program()
+        return self.once("expanded program", lambda: self._checked_program(trace))
 
     def program(self) -> Program:
         """Raises NotApplicable, with the reason, for a model that cannot be captured."""
         trace = self._trace()
-        return self._once("program", lambda: self._checked_program(trace))
+        return self.once("program", lambda: self._checked_program(trace))
 
     def _trace(self) -> Trace:
         if self._twin:
             return self._twin._trace()
-        return self._once("trace", lambda: capture(self.module, self.x, self.context))
+        return self.once("trace", lambda: capture(self.module, self.x, self.context))
+
+    def _expanded_trace(self) -> Trace:
+        if self._twin:
+            return self._twin._expanded_trace()
+        return self.once("expanded trace", partial(expanded, self._trace()))
 
     def _program_if_any(self) -> Program | None:
         try:
@@ -90,7 +102,8 @@ class Engine:
         except NotApplicable:
             return None
 
-    def _once(self, key: Hashable, build: Callable[[], T]) -> T:
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Build it on first use, and count that time as set-up."""
         if key not in self._prepared:
             started = time.perf_counter()
             try:
@@ -103,7 +116,7 @@ class Engine:
             raise NotApplicable(*built.args)
         return built
 
-    def _in_chunks(self, run: Callable[..., Tensor], x: Tensor, context: Context, *more: Tensor) -> Tensor:
+    def in_chunks(self, run: Callable[..., Tensor], x: Tensor, context: Context, *more: Tensor) -> Tensor:
         parts = [
             run(x[rows], take(context, rows), *(tensor[rows] for tensor in more))
             for rows in slices(len(x), self.chunk)
@@ -117,35 +130,33 @@ class Engine:
         except Exception as error:
             raise NotApplicable(f"the model's captured graph does not run ({describe(error)})") from error
         if not _agree(logits, self._logits, LOGIT_TOLERANCE):
-            raise NotApplicable(
-                "the model's captured graph gives other logits: it is random, or writes in place to a view"
-            )
+            raise NotApplicable("the model's captured graph gives other logits: is its forward pass random?")
         return program
 
     def _checked_gradient(self, program: Program | None) -> Gradient:
         if program:
-            tuned = partial(_gradient, program, gradient_rules(program, self.x.dtype), self.x.dtype, None)
+            tuned = partial(backpropagate, program, gradient_rules(program, self.x.dtype), self.x.dtype, None)
             example = (self.x, self.context, self._target)
             if _agree(tuned(*example), self._autograd(*example), GRADIENT_TOLERANCE):
                 return tuned
         return self._autograd
 
-    def _checked_integrator(self, program: Program | None) -> tuple[Integrator, torch.dtype]:
+    def _checked_integrator(self, program: Program | None, mixed: bool) -> tuple[Integrator, torch.dtype]:
         plain: Integrator = partial(path_gradient, self._autograd, chunk=self.chunk)
         if program:
             rule = nodes_and_weights("gauss_legendre", IG_CHECK_STEPS)
             example = (torch.zeros_like(self.x), self.x, self.context, self._target, rule)
             expected = plain(*example)
-            for dtype in [torch.bfloat16] * self.mixed + [self.x.dtype]:
+            for dtype in [torch.bfloat16] * mixed + [self.x.dtype]:
                 tuned = _tuned_integrator(program, dtype, self.chunk)
                 if _agree(tuned(*example), expected, IG_TOLERANCE):
                     return tuned, dtype
         return plain, self.x.dtype
 
-    def _checked_lrp(self, program: Program, composite: str) -> Lrp:
-        exact = Lrp(program, composite, self.x.dtype)
+    def _checked_lrp(self, build: Callable[..., Lrp]) -> Lrp:
+        exact = build(dtype=self.x.dtype)
         if self.mixed:
-            mixed = Lrp(program, composite, torch.bfloat16)
+            mixed = build(dtype=torch.bfloat16)
             example = (self.x, self.context, self._target, self.x.min(), self.x.max())
             if _agree(mixed(*example), exact(*example), LRP_TOLERANCE):
                 return mixed
@@ -160,27 +171,12 @@ class Engine:
         return torch.autograd.grad(chosen, x)[0]
 
 
-def _gradient(
-    program: Program,
-    rules: dict[Step, Rule],
-    dtype: torch.dtype,
-    start: fx.Node | None,
-    x: Tensor,
-    context: Context,
-    target: Tensor,
-) -> Tensor:
-    def one_hot(logits: Tensor) -> Tensor:
-        return torch.zeros_like(logits, dtype=dtype).scatter_(1, target[:, None], 1)
-
-    return program.backward(x, context, rules, one_hot, start)
-
-
 def _tuned_integrator(program: Program, dtype: torch.dtype, chunk: int) -> Integrator:
     rules = gradient_rules(program, dtype)
     readers = [step for step in program.steps if program.trace.x in step.reads]
     if len(readers) != 1 or not isinstance(layer := readers[0].op, Affine):
-        return partial(path_gradient, partial(_gradient, program, rules, dtype, None), chunk=chunk)
-    gradient = partial(_gradient, program, rules, dtype, readers[0].node)
+        return partial(path_gradient, partial(backpropagate, program, rules, dtype, None), chunk=chunk)
+    gradient = partial(backpropagate, program, rules, dtype, readers[0].node)
 
     def integrate(baseline: Tensor, x: Tensor, context: Context, target: Tensor, rule: Tensor) -> Tensor:
         # An affine first layer maps the path to a straight path: it runs once, not once per step.

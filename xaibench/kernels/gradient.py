@@ -6,20 +6,56 @@ exact, so no ReLU flips, while the backward pass, which is linear, can run in bf
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
+from xaibench.errors import NotApplicable
 from xaibench.kernels.affine import Affine
-from xaibench.kernels.capture import aten
-from xaibench.kernels.program import Backward, Program, Rule, Step, arguments
+from xaibench.kernels.capture import Context, aten
+from xaibench.kernels.program import Backward, Program, Rule
+from xaibench.kernels.step import Step
 
 Operation = Callable[..., Any]
 
 
+def backpropagate(
+    program: Program,
+    rules: dict[Step, Rule],
+    dtype: torch.dtype,
+    start: fx.Node | None,
+    x: Tensor,
+    context: Context,
+    target: Tensor,
+) -> Tensor:
+    """Carry a signal of 1 at the target's logit back to `x`, which is the input or the value of `start`."""
+
+    def one_hot(logits: Tensor) -> Tensor:
+        return torch.zeros_like(logits, dtype=dtype).scatter_(1, target[:, None], 1)
+
+    return program.backward(x, context, rules, one_hot, start)
+
+
 def gradient_rules(program: Program, dtype: torch.dtype) -> dict[Step, Rule]:
     return {step: gradient_rule(step, dtype) for step in program.steps if step.inputs}
+
+
+def rectifier_rules(program: Program, dtype: torch.dtype, only_active: bool) -> dict[Step, Rule]:
+    """The gradient, except that a ReLU passes only positive signals: where it is active, or everywhere."""
+
+    def rectify(derivative: Rule, relu: Operation, z: Tensor) -> tuple[Tensor, Backward]:
+        a, backward = derivative(relu, z)
+        return a, lambda signal: backward(signal.relu()) if only_active else (signal.relu(),)
+
+    rules = gradient_rules(program, dtype)
+    rectifiers: dict[Step, Rule] = {
+        step: partial(rectify, rule) for step, rule in rules.items() if step.is_rectifier
+    }
+    if not rectifiers:
+        raise NotApplicable("the model has no ReLU")
+    return rules | rectifiers
 
 
 def gradient_rule(step: Step, dtype: torch.dtype) -> Rule:
@@ -28,7 +64,7 @@ def gradient_rule(step: Step, dtype: torch.dtype) -> Rule:
     if step.kind == aten.relu:
         return _relu(dtype)
     if step.kind == aten.max_pool2d:
-        return _max_pool(*list(arguments(step).values())[1:])
+        return _max_pool(*list(step.arguments.values())[1:])
     if step.is_plain_sum:
         return lambda add, a, b: (add(a, b), lambda gradient: (gradient, gradient))
     if step.op is operator.getitem:

@@ -1,6 +1,7 @@
 """Integrated Gradients: quadrature of the gradient along the straight path from the baseline."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ Gradient = Callable[[Tensor, Context, Tensor], Tensor]
 """`gradient(x, context, target)` of each row's target logit."""
 
 
+@cache
 def nodes_and_weights(quadrature: Quadrature, steps: int) -> Tensor:
     """Points in [0, 1] and their weights, which sum to 1, as [2, steps]."""
     if quadrature == "gauss_legendre":

@@ -1,145 +1,199 @@
-"""Layer-wise relevance propagation: which rule each operation of a program gets."""
+"""Layer-wise relevance propagation: a rule for each operation that relevance reaches."""
 
-import math
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from xaibench.errors import NotApplicable
-from xaibench.kernels import rules
-from xaibench.kernels.affine import Affine, Convolution
+from xaibench.kernels import gating, rules
+from xaibench.kernels import operations as ops
+from xaibench.kernels.affine import Affine, Scale
 from xaibench.kernels.capture import Context, aten
+from xaibench.kernels.composites import SELECTORS, Composite, Layer
 from xaibench.kernels.gradient import gradient_rule
-from xaibench.kernels.program import Program, Rule, Step, arguments
+from xaibench.kernels.program import Program, Rule, Watcher
 from xaibench.kernels.rules import Site
+from xaibench.kernels.step import Step
 
-CompositeName = Literal["auto", "epsilon", "epsilon_plus", "epsilon_gamma_box", "montavon"]
-
-
-def _kinds(names: str) -> set[object]:
-    return {getattr(aten, name) for name in names.split()}
+Bounded = Callable[[Tensor, Tensor], Rule]
+_ROUTING = ops.MOVES | ops.JOINS | ops.SELECTIONS
 
 
-# These move or select values, so relevance travels as the gradient does.
-ROUTING = {operator.getitem} | _kinds(
-    "reshape flatten unflatten squeeze unsqueeze permute transpose expand select slice cat stack pad to "
-    "split chunk unbind max_pool1d max_pool2d max_pool3d adaptive_max_pool1d adaptive_max_pool2d amax"
-)
-AVERAGES = _kinds("mean sum avg_pool1d avg_pool2d avg_pool3d") | _kinds(
-    "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d"
-)
-SUMS = _kinds("add sub")
-SCALINGS = _kinds("mul div neg")
-ACTIVATIONS = _kinds("relu relu6 hardtanh leaky_relu elu gelu silu tanh")
-
-
-@dataclass(frozen=True)
-class Composite:
-    convolution: Callable[[Site, float], Rule]  # given the share of convolutions that come earlier
-    dense: Callable[[Site], Rule] = rules.epsilon
-    box_first: bool = False
-    max_pool_as_average: bool = False
-
-
-def _montavon_convolution(site: Site, depth: float) -> Rule:
-    in_first_three_blocks = depth < 6.5 / 13  # 7 of VGG-16's 13 convolutions
-    return rules.gamma(site) if in_first_three_blocks else rules.epsilon(site, 0.25, of_rms=True)
-
-
-COMPOSITES = {
-    "epsilon": Composite(lambda site, _: rules.epsilon(site)),
-    "epsilon_plus": Composite(lambda site, _: rules.z_plus(site)),
-    "epsilon_gamma_box": Composite(lambda site, _: rules.gamma(site), box_first=True),
-    "montavon": Composite(
-        _montavon_convolution, partial(rules.epsilon, size=1e-9), box_first=True, max_pool_as_average=True
-    ),
-}
-
-
-def choose_composite(program: Program) -> str:
-    """What `auto` stands for; docs/methods.md has the measurements behind it."""
-    return "epsilon_plus" if any(map(_is_convolution, program.steps)) else "epsilon"
+def weighted_layers(program: Program) -> list[Layer]:
+    steps = [step for step in program.steps if isinstance(step.op, Affine) and step.inputs]
+    convolutions = sum(step.is_convolution for step in steps)
+    raw = _raw_nodes(program)
+    vision = any(step.is_convolution and step.node.meta["val"].ndim > 3 for step in steps)
+    layers, earlier = [], 0
+    for index, step in enumerate(steps):
+        # A BatchNorm that could not be folded is a convolution with one weight per channel.
+        dense = not (step.is_convolution or (isinstance(step.op, Scale) and step.op.weight.ndim > 1))
+        depths = index / len(steps), earlier / max(convolutions, 1)
+        layers.append(Layer(step, dense, step.inputs[0] in raw, *depths, vision))
+        earlier += step.is_convolution
+    return layers
 
 
 class Lrp:
-    def __init__(self, program: Program, composite: str, dtype: torch.dtype) -> None:
-        self.program, self.composite, self.dtype = program, COMPOSITES[composite], dtype
-        self.rules: dict[Step, Rule] = {}
-        self.boxes: dict[Step, Callable[[Tensor, Tensor], Rule]] = {}  # rules that wait for input bounds
-        self._convolutions = [step for step in program.steps if _is_convolution(step)]
-        self._raw = {program.trace.x}  # the input, at most rescaled or rearranged
-        self._non_negative: set[fx.Node] = set()
-        for step in program.steps:
-            if step.inputs:
-                self._assign(step)
+    def __init__(
+        self,
+        program: Program,
+        composite: Composite,
+        custom: Mapping[str, Callable[..., Any]],
+        dtype: torch.dtype,
+        excitation: bool = False,
+    ) -> None:
+        """With `excitation`, biases take no part and relevance starts from 1, not from the logit."""
+        self.program, self.composite, self.dtype, self.excitation = program, composite, dtype, excitation
+        self._custom = custom
+        self._layers = {layer.step: layer for layer in weighted_layers(program)}
+        self._roles, self._raw = gating.roles(program), _raw_nodes(program)
+        self._non_negative = _non_negative_nodes(program)
+        self._rules: dict[Step, Rule] = {}
+        self._bounded: dict[Step, Bounded] = {}  # rules that wait for the input's bounds
+        self._reaches_zeros = False  # a rule further up gives relevance to inputs that are 0
+        reached = {program.trace.output}
+        for step in reversed(program.steps):
+            if step.inputs and step.node in reached:
+                reached.update(self._assign(step))
+        self._classifiers = [step for step in _last_layers(program) if step in self._rules]
 
-    def __call__(self, x: Tensor, context: Context, target: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        """Relevance of each element of x, which lies in [low, high], for the target's logit."""
-        chosen = dict(self.rules)
-        for step, box in self.boxes.items():
+    def __call__(
+        self,
+        x: Tensor,
+        context: Context,
+        target: Tensor,
+        low: Tensor,
+        high: Tensor,
+        contrast: bool = False,
+        watch: Watcher | None = None,
+    ) -> Tensor:
+        """Relevance of each element of x, which lies in [low, high].
+
+        With `contrast`, less the relevance under a classifier with negated weights.
+        """
+        chosen = dict(self._rules)
+        for step, bounded in self._bounded.items():
             ends = [self.program.forward(end.expand_as(x), context, step.inputs[0]) for end in (low, high)]
-            chosen[step] = box(torch.minimum(*ends), torch.maximum(*ends))
+            chosen[step] = bounded(torch.minimum(*ends), torch.maximum(*ends))
+        for step in self._classifiers if contrast or self.program.is_mirrored else []:
+            # A one-logit model's class 0 is its classifier negated.
+            own = (target if self.program.is_mirrored else torch.ones_like(target)).to(self.dtype)
+            weights = (2 * own - 1, 1 - 2 * own) if contrast else (own, 1 - own)
+            chosen[step] = rules.with_negation(chosen[step], self._weighted_rule(step, sign=-1), *weights)
 
-        def target_logit(logits: Tensor) -> Tensor:
-            index = target[:, None]
-            return torch.zeros_like(logits).scatter(1, index, logits.gather(1, index)).to(self.dtype)
+        def start(logits: Tensor) -> Tensor:
+            value = torch.ones_like(logits) if self.excitation else logits
+            return (
+                torch.zeros_like(logits)
+                .scatter(1, target[:, None], value.gather(1, target[:, None]))
+                .to(self.dtype)
+            )
 
-        return self.program.backward(x, context, chosen, target_logit).to(x.dtype)
+        return self.program.backward(x, context, chosen, start, watch=watch).to(x.dtype)
 
-    def _assign(self, step: Step) -> None:
-        raw = self._raw.issuperset(step.inputs)
-        if isinstance(step.op, Affine):
-            self._assign_affine(step, step.op, raw)
-            return
-        self.rules[step] = self._weightless_rule(step, raw)
-        if raw and step.kind not in ACTIVATIONS:
-            self._raw.add(step.node)
-        keeps_sign = step.is_plain_sum or step.kind in (ROUTING | AVERAGES) - {aten.pad, aten.cat, aten.stack}
-        if step.kind == aten.relu or (keeps_sign and self._non_negative.issuperset(step.inputs)):
-            self._non_negative.add(step.node)
+    def _assign(self, step: Step) -> list[fx.Node]:
+        """Give the step its rule. Returns the inputs that receive relevance."""
+        if step in self._layers:
+            name = self.composite.rule_for(self._layers[step])["rule"]
+            if name != "z_box":
+                self._rules[step] = self._weighted_rule(step)
+            elif self._layers[step].first:
+                self._bounded[step] = partial(rules.z_box, self._site(step))
+            else:
+                raise NotApplicable(f"z_box needs bounded inputs, and {step.layer} does not read the model's")
+            self._reaches_zeros |= name in ("flat", "w_square")
+            return step.inputs
+        if step.name in self._custom:
+            self._rules[step], self._reaches_zeros = rules.custom(self._custom[step.name]), True
+            return step.inputs
+        if step.kind in ops.SCALINGS | ops.CONTRACTIONS:
+            shares = gating.shares(step, self._roles, self.composite.through_attention)
+            self._rules[step] = partial(
+                rules.factors if step.kind in ops.SCALINGS else rules.by_value, shares=shares
+            )
+            return [node for node, share in zip(step.inputs, shares, strict=True) if share]
+        self._rules[step] = self._weightless_rule(step)
+        return step.inputs
 
-    def _assign_affine(self, step: Step, layer: Affine, first: bool) -> None:
-        readers = {reader.kind for reader in self.program.readers(step.node)}
-        signed = step.inputs[0] not in self._non_negative
-        site = Site(layer, self.dtype, signed, rectified=readers == {aten.relu})
-        if step not in self._convolutions:
-            self.rules[step] = self.composite.dense(site)
-        elif first and self.composite.box_first:
-            self.boxes[step] = partial(rules.z_box, site)
-        else:
-            depth = self._convolutions.index(step) / len(self._convolutions)
-            self.rules[step] = self.composite.convolution(site, depth)
+    def _site(self, step: Step, sign: int = 1) -> Site:
+        layer = step.op
+        assert isinstance(layer, Affine)
+        if sign < 0:
+            layer = layer.using(
+                -layer.weight, None if layer.bias is None else -layer.bias, layer.weight.dtype
+            )
+        readers = self.program.readers(step.node)
+        rectified = bool(readers) and all(reader.is_rectifier for reader in readers)
+        return Site(
+            replace(layer, bias=None) if self.excitation else layer,
+            self.dtype,
+            signed=step.inputs[0] not in self._non_negative,
+            rectified=rectified and sign > 0 and not self._reaches_zeros,
+        )
 
-    def _weightless_rule(self, step: Step, raw: bool) -> Rule:
-        if step.kind == aten.max_pool2d and self.composite.max_pool_as_average:
-            return rules.as_average(arguments(step))
-        if step.kind in ROUTING:
-            return gradient_rule(step, self.dtype)
-        if step.is_plain_sum:
+    def _weighted_rule(self, step: Step, sign: int = 1) -> Rule:
+        spec = self.composite.rule_for(self._layers[step])
+        parameters = {name: value for name, value in spec.items() if name not in ("rule", *SELECTORS)}
+        return getattr(rules, spec["rule"])(self._site(step, sign), **parameters)
+
+    def _weightless_rule(self, step: Step) -> Rule:
+        if step.name.startswith("max_pool") and self.composite.max_pool_as_average:
+            return rules.as_average(step.name.replace("max", "avg"), step.arguments)
+        if step.kind in _ROUTING:
+            return gradient_rule(step, self.dtype)  # relevance travels with the value, as the gradient does
+        # A constant that normalises the input is no bias, and absorbs nothing.
+        is_shift = step.kind in ops.SUMS and len(step.inputs) == 1
+        if step.kind in ops.ELEMENT_WISE or (is_shift and (self.excitation or step.node in self._raw)):
+            if len(step.inputs) == 1:
+                return rules.factors
+        elif step.is_plain_sum:
             return rules.skip_connection(self.dtype)
-        # A shift that normalises the input is no bias: it absorbs nothing.
-        element_wise = ACTIVATIONS | SCALINGS | (SUMS if raw else set())
-        if step.kind in element_wise and _is_one_to_one(step):
-            return rules.pass_through
-        if step.kind in SUMS | AVERAGES:
+        elif step.kind in ops.SUMS | ops.AVERAGES | {aten.softmax}:
             return rules.by_value
-        name = getattr(step.kind, "__name__", step.kind)
-        raise NotApplicable(f"LRP has no rule for the operation '{name}' in {step.layer}")
+        raise NotApplicable(
+            f"LRP has no rule for the operation '{step.name}' in {step.layer}; add one with xaibench.rule"
+        )
 
 
-def _is_one_to_one(step: Step) -> bool:
-    """Each output element comes from one input element, which is not a divisor."""
-    source = step.inputs[0]
-    once = len(step.inputs) == 1 and sum(argument is source for argument in step.args) == 1
-    divisor = step.kind == aten.div and step.args[0] is not source
-    return once and not divisor and str(source.meta["val"].shape) == str(step.node.meta["val"].shape)
+def _last_layers(program: Program) -> list[Step]:
+    """The layers with weights that no other one follows."""
+    reached, last = {program.trace.output}, []
+    for step in reversed(program.steps):
+        if step.node in reached and isinstance(step.op, Affine):
+            last.append(step)
+        elif step.node in reached:
+            reached.update(step.inputs)
+    return last
 
 
-def _is_convolution(step: Step) -> bool:
-    """With one output position, a convolution is a dense layer, as in timm's VGG classifier."""
-    return isinstance(step.op, Convolution) and math.prod(step.node.meta["val"].shape[2:]) > 1
+def _raw_nodes(program: Program) -> set[fx.Node]:
+    """The input, at most rearranged, or scaled and shifted by constants."""
+    raw = {program.trace.x}
+    for step in program.steps:
+        by_constant = step.kind in ops.SCALINGS | ops.SUMS and len(step.inputs) == 1
+        if (
+            step.inputs
+            and raw.issuperset(step.inputs)
+            and (by_constant or step.kind in _ROUTING | ops.AVERAGES)
+        ):
+            raw.add(step.node)
+    return raw
+
+
+def _non_negative_nodes(program: Program) -> set[fx.Node]:
+    found: set[fx.Node] = set()
+    for step in program.steps:
+        joins_all = step.kind == aten.cat and all(
+            part in step.inputs for part in step.args[0] if part is not None
+        )
+        keeps_sign = (
+            joins_all or step.is_plain_sum or step.kind in ops.MOVES | ops.AVERAGES or "max_pool" in step.name
+        )
+        if step.is_rectifier or (keeps_sign and step.inputs and found.issuperset(step.inputs)):
+            found.add(step.node)
+    return found

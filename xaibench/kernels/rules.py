@@ -4,6 +4,7 @@ A bias is part of z and keeps its share. Activations come from the exact forward
 modified layers run in `dtype`. A later ReLU or sum may overwrite an output, so rules keep copies.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,13 @@ import torch
 from torch import Tensor
 
 from xaibench.kernels.affine import Affine
+from xaibench.kernels.capture import aten
 from xaibench.kernels.gradient import Operation, by_autograd
 from xaibench.kernels.program import Backward, Rule
 
-STABILISER = 1e-6
+TINY = 1e-20  # avoids 0 / 0, and absorbs nothing even where activations are very small
+Terms = list[tuple[Tensor, Affine]]
+"""Inputs, each with the layer that it goes through. Their outputs add up."""
 
 
 @dataclass(frozen=True)
@@ -29,46 +33,64 @@ class Site:
     def modified(self, weight: Tensor, bias: Tensor | None = None) -> Affine:
         return self.layer.using(weight, bias, self.dtype)
 
-    def parts(self, with_bias: bool = True) -> tuple[Affine, Affine]:
-        """The layer with only its positive weights and bias, and with only its negative weights."""
+    def agreeing(self, sign: int) -> list[Affine]:
+        """The layers whose outputs, from `by_sign`'s inputs, are the contributions of that sign."""
         weight, bias = self.layer.weight, self.layer.bias
-        positive_bias = bias.relu() if with_bias and bias is not None else None
-        return self.modified(weight.relu(), positive_bias), self.modified(weight.clamp(max=0))
+        first = self.modified(_part(weight, sign), None if bias is None else _part(bias, sign))
+        return [first, self.modified(_part(weight, -sign))] if self.signed else [first]
+
+    def by_sign(self, a: Tensor) -> list[Tensor]:
+        a = a.to(self.dtype)
+        return [_part(a, 1), _part(a, -1)] if self.signed else [a]
 
 
-def stabilised(z: Tensor, epsilon: Tensor | float = STABILISER) -> Tensor:
+def stabilised(z: Tensor, epsilon: Tensor | float = TINY) -> Tensor:
     """z + epsilon * sign(z), with sign(0) = +1."""
     return (z.sign().add_(0.5).sign_() * epsilon).add_(z)
 
 
-def epsilon(site: Site, size: float = STABILISER, of_rms: bool = False) -> Rule:
-    """Share by contribution. `size` is absolute, or a share of each sample's root mean square of z."""
+def epsilon(site: Site, epsilon: float = 1e-6, of_rms: bool = False) -> Rule:
+    """Share by contribution. `epsilon` is absolute, or a share of each sample's root mean square of z."""
     layer = site.modified(site.layer.weight)
 
     def rule(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
         z = operation(a)
-        slack: Tensor | float = size
+        slack: Tensor | float = epsilon
         if of_rms:
-            slack = size * z.square().mean(tuple(range(1, z.ndim)), keepdim=True).sqrt() + 1e-9
+            slack = epsilon * z.square().mean(tuple(range(1, z.ndim)), keepdim=True).sqrt() + TINY
         return z, _share(stabilised(z, slack).to(site.dtype), [(a.to(site.dtype), layer)])
+
+    return rule
+
+
+def zero(site: Site) -> Rule:
+    """LRP-0: share by contribution."""
+    return epsilon(site, TINY)
+
+
+def alpha_beta(site: Site, alpha: float = 2.0) -> Rule:
+    """Share alpha R by positive contribution, and (1 - alpha) R by negative contribution."""
+    sides = [(sign, weight, site.agreeing(sign)) for sign, weight in ((1, alpha), (-1, 1 - alpha)) if weight]
+
+    def rule(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
+        inputs, shares = site.by_sign(a), []
+        for sign, weight, layers in sides:
+            terms = list(zip(inputs, layers, strict=True))
+            total = _total(terms).add_(sign * TINY)
+            shares.append(_share(total if weight == 1 else total / weight, terms))
+        return operation(a), lambda relevance: (_sum([share(relevance)[0] for share in shares]),)
 
     return rule
 
 
 def z_plus(site: Site) -> Rule:
     """Share by positive contribution."""
-    positive, negative = site.parts()
-
-    def rule(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
-        terms = list(zip(_by_sign(a, site), (positive, negative), strict=False))
-        return operation(a), _share(_total(terms).add_(STABILISER), terms)
-
-    return rule
+    return alpha_beta(site, 1)
 
 
 def z_box(site: Site, low: Tensor, high: Tensor) -> Rule:
     """For inputs within [low, high]: share by x w - low w+ - high w-, as (x - low) w+ + (x - high) w-."""
-    positive, negative = site.parts(with_bias=False)
+    positive, negative = (site.modified(_part(site.layer.weight, sign)) for sign in (1, -1))
 
     def rule(operation: Operation, x: Tensor) -> tuple[Tensor, Backward]:
         terms = [((x - low).to(site.dtype), positive), ((x - high).to(site.dtype), negative)]
@@ -77,35 +99,51 @@ def z_box(site: Site, low: Tensor, high: Tensor) -> Rule:
     return rule
 
 
-def gamma(site: Site, boost: float = 0.25) -> Rule:
-    """Share by contribution, counting 1 + `boost` times those that have the output's sign."""
-    weight = site.layer.weight
-    parts = site.parts()
-    up, down = (site.modified(weight + boost * part) for part in (weight.relu(), weight.clamp(max=0)))
+def gamma(site: Site, gamma: float = 0.25) -> Rule:
+    """Share by contribution, counting 1 + `gamma` times those that have the output's sign."""
+    weight, agreeing = site.layer.weight, site.agreeing(1)
+    up, down = (site.modified(weight + gamma * _part(weight, sign)) for sign in (1, -1))
 
     def rule(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
         output = operation(a)
-        z, inputs = output.to(site.dtype, copy=True), _by_sign(a, site)
-        positive = _total(list(zip(inputs, parts, strict=False)))
-        # Each denominator is bounded away from 0 on the side that its branch does not serve.
-        above = z.relu().add_(positive, alpha=boost).add_(STABILISER)
+        z, inputs = output.to(site.dtype, copy=True), site.by_sign(a)
+        positive = _total(list(zip(inputs, agreeing, strict=True)))
+        # Each denominator is kept away from 0 on the side that its branch does not serve.
+        above = z.relu().add_(positive, alpha=gamma).add_(TINY)
         if_positive = _share(above, list(zip(inputs, (up, down), strict=False)))
         if site.rectified:
             return output, if_positive
-        below = z.add(z - positive, alpha=boost).clamp_(max=0).sub_(STABILISER)
+        below = z.add(z - positive, alpha=gamma).clamp_(max=0).sub_(TINY)
         if_negative = _share(below, list(zip(inputs, (down, up), strict=False)))
 
         def backward(relevance: Tensor) -> tuple[Tensor]:
-            on_positive = torch.ops.aten.threshold_backward(relevance, z, 0)
-            return (if_positive(on_positive)[0] + if_negative(relevance - on_positive)[0],)
+            on_negative = aten.threshold_backward(relevance, -z, 0)
+            return (if_positive(relevance - on_negative)[0] + if_negative(on_negative)[0],)
 
         return output, backward
 
     return rule
 
 
-def pass_through(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
-    return operation(a), lambda relevance: (relevance,)
+def w_square(site: Site) -> Rule:
+    """Share by squared weight, whatever the input."""
+    return _by_weight(site.modified(site.layer.weight.square()))
+
+
+def flat(site: Site) -> Rule:
+    """Share equally among the connected inputs."""
+    return _by_weight(site.modified(torch.ones_like(site.layer.weight)))
+
+
+def factors(operation: Operation, *inputs: Tensor, shares: Sequence[float] = (1,)) -> tuple[Tensor, Backward]:
+    """An element-wise function or product hands each input a fixed share."""
+    shapes = [a.shape for a in inputs]
+
+    def backward(relevance: Tensor) -> tuple[Tensor | None, ...]:
+        pairs = zip(shares, shapes, strict=True)
+        return tuple(_times(relevance.sum_to_size(shape), share) if share else None for share, shape in pairs)
+
+    return operation(*inputs), backward
 
 
 def skip_connection(dtype: torch.dtype) -> Rule:
@@ -125,41 +163,91 @@ def skip_connection(dtype: torch.dtype) -> Rule:
     return rule
 
 
-def by_value(operation: Operation, *inputs: Tensor) -> tuple[Tensor, Backward]:
-    """A sum or an average shares in proportion to its terms."""
+def by_value(
+    operation: Operation, *inputs: Tensor, shares: Sequence[float] | None = None
+) -> tuple[Tensor, Backward]:
+    """A sum shares in proportion to its terms. In a matrix product, each factor then takes its `shares`."""
     z, transpose = by_autograd(operation, *inputs)
 
-    def backward(relevance: Tensor) -> tuple[Tensor, ...]:
-        gradients = transpose(relevance / stabilised(z))
-        return tuple((a * c).to(relevance.dtype) for a, c in zip(inputs, gradients, strict=True))
+    def backward(relevance: Tensor) -> tuple[Tensor | None, ...]:
+        parts = zip(inputs, transpose(relevance / stabilised(z)), shares or [1] * len(inputs), strict=True)
+        # A masked attention score is -inf, with a gradient of 0.
+        return tuple(
+            _times(a.nan_to_num(torch.nan) * gradient, share).to(relevance.dtype) if share else None
+            for a, gradient, share in parts
+        )
 
     return z, backward
 
 
-def as_average(window: dict[str, Any]) -> Rule:
+def as_average(pooling: str, window: dict[str, Any]) -> Rule:
     """Max pooling that shares as average pooling over the same windows would."""
-
-    def average(a: Tensor) -> Tensor:
-        geometry = [window[name] for name in ("kernel_size", "stride", "padding", "ceil_mode")]
-        return torch.ops.aten.avg_pool2d(a, *geometry)
-
-    return lambda max_pool, a: (max_pool(a), by_value(average, a)[1])
+    geometry = [window[name] for name in ("kernel_size", "stride", "padding", "ceil_mode")]
+    return lambda max_pool, a: (max_pool(a), by_value(lambda a: getattr(aten, pooling)(a, *geometry), a)[1])
 
 
-def _by_sign(a: Tensor, site: Site) -> list[Tensor]:
-    a = a.to(site.dtype)
-    return [a.relu(), a.clamp(max=0)] if site.signed else [a]
+def with_negation(own: Rule, negated: Rule, own_weight: Tensor, negated_weight: Tensor) -> Rule:
+    """Per sample, a weighted sum of a layer's rule and that of the layer with negated weights."""
+
+    def rule(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
+        z, first = own(operation, a)
+        _, second = negated(lambda _: -z, a)
+        shape = (-1, *[1] * (z.ndim - 1))
+        return z, lambda r: (
+            first(r * own_weight.reshape(shape))[0] + second(r * negated_weight.reshape(shape))[0],
+        )
+
+    return rule
 
 
-def _total(terms: list[tuple[Tensor, Affine]]) -> Tensor:
-    first, *rest = (layer(a) for a, layer in terms)
-    return sum(rest, first)
+def custom(function: Callable[..., Any]) -> Rule:
+    """A user's `function(relevance, output, *inputs)`."""
+
+    def rule(operation: Operation, *inputs: Tensor) -> tuple[Tensor, Backward]:
+        kept = [a.clone() for a in inputs]
+        output = operation(*inputs)
+
+        def backward(relevance: Tensor) -> tuple[Tensor, ...]:
+            result = function(relevance.to(output.dtype), output, *kept)
+            parts = [result] if isinstance(result, Tensor) else list(result)
+            if [part.shape for part in parts] != [a.shape for a in kept]:
+                raise ValueError(
+                    f"{function.__name__} must return one tensor per input, shaped like that input"
+                )
+            return tuple(part.to(relevance.dtype) for part in parts)
+
+        return output.clone(), backward
+
+    return rule
 
 
-def _share(denominator: Tensor, terms: list[tuple[Tensor, Affine]]) -> Backward:
+def _by_weight(layer: Affine) -> Rule:
+    def rule(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
+        terms = [(torch.ones_like(a, dtype=layer.weight.dtype), layer)]
+        return operation(a), _share(_total(terms).add_(TINY), terms)
+
+    return rule
+
+
+def _part(values: Tensor, sign: int) -> Tensor:
+    return values.relu() if sign > 0 else values.clamp(max=0)
+
+
+def _times(values: Tensor, factor: float) -> Tensor:
+    return values if factor == 1 else values * factor
+
+
+def _sum(parts: list[Tensor]) -> Tensor:
+    return sum(parts[1:], parts[0])
+
+
+def _total(terms: Terms) -> Tensor:
+    return _sum([layer(a) for a, layer in terms])
+
+
+def _share(denominator: Tensor, terms: Terms) -> Backward:
     def backward(relevance: Tensor) -> tuple[Tensor]:
         ratio = relevance / denominator
-        first, *rest = (layer.transpose(ratio, a.shape).mul_(a) for a, layer in terms)
-        return (sum(rest, first),)
+        return (_sum([layer.transpose(ratio, a.shape).mul_(a) for a, layer in terms]),)
 
     return backward

@@ -1,5 +1,13 @@
 """Attribution methods. Importing this package registers them; their libraries load on first use."""
 
-from xaibench.methods import cam, captum_methods, gradients, lime_method, lrp, perturbation, shap_methods
-
-__all__ = ["cam", "captum_methods", "gradients", "lime_method", "lrp", "perturbation", "shap_methods"]
+from xaibench.methods import (  # noqa: F401
+    backprop,
+    cam,
+    captum_methods,
+    controls,
+    gradients,
+    lime_method,
+    lrp,
+    perturbation,
+    shap_methods,
+)

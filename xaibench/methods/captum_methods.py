@@ -1,49 +1,84 @@
 """Captum's methods, on a plain copy of the model and at the chunk size that suits the device."""
 
+import inspect
+import sys
 import warnings
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from xaibench.core.parameters import Count, LayerName
 from xaibench.core.probe import Probe
-from xaibench.core.registry import Count, LayerName, method
+from xaibench.core.promise import COMPLETE, CONSERVED, NEARLY_COMPLETE
+from xaibench.core.registry import method
 from xaibench.core.seeds import derive_seed, seeded
-from xaibench.errors import NotApplicable
+from xaibench.errors import InputError, NotApplicable, unknown
 from xaibench.kernels.blocks import slices
 from xaibench.methods.cam import cam_layer, upsample
 
 DRAWS_AT_ONCE = 8  # GradientShap holds all its draws in memory
 
 
-def attribute(probe: Probe, algorithm: str, *arguments: Any, **options: Any) -> Tensor:
+def register_captum(name: str, algorithm: type, **options: Any) -> None:
+    """Register a Captum attribution class as a method. `options` go to its `attribute`."""
+    accepted = inspect.signature(algorithm.attribute).parameters  # type: ignore[attr-defined]
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):
+        for option in options.keys() - accepted.keys():
+            raise InputError(unknown(f"{algorithm.__name__} option", option, accepted.keys() - {"self"}))
+
+    def wrapped(probe: Probe) -> Tensor:
+        def explain(one: Probe) -> Tensor:
+            with seeded(one.seeds(name)[0]):
+                return attribute(one, algorithm, **options)[0]
+
+        return probe.per_sample(explain)
+
+    wrapped.__doc__ = f"Captum's {algorithm.__name__}."
+    wrapped.__module__ = sys._getframe(1).f_globals["__name__"]  # the plugin's, as for a decorated function
+    method(name, perturbs="feature_mask" in accepted)(wrapped)
+
+
+def attribute(probe: Probe, algorithm: Any, layer: str | None = None, **options: Any) -> Tensor:
+    """Run a Captum class, or its name, with whichever of the probe's settings it accepts."""
     from captum import attr
 
-    # Captum repeats extra arguments with the inputs; row numbers survive that, whatever the context.
-    rows = torch.arange(len(probe), device=probe.x.device)
+    algorithm = getattr(attr, algorithm) if isinstance(algorithm, str) else algorithm
+    accepted = inspect.signature(algorithm.attribute).parameters
+    offered = {
+        "target": probe.target,
+        "baselines": probe.baseline,
+        # Captum repeats extra arguments with the inputs; row numbers survive that, whatever the context.
+        "additional_forward_args": torch.arange(len(probe), device=probe.x.device),
+        "feature_mask": probe.batch.features.remainder(probe.batch.width + 1).expand_as(probe.x),
+        "internal_batch_size": probe.engine.chunk,
+        "perturbations_per_eval": probe.engine.chunk,
+    }
+    options = {name: value for name, value in offered.items() if name in accepted} | options
+    layers = []
+    if "layer" in inspect.signature(algorithm).parameters:
+        layer = cam_layer(probe, layer)
+        if not probe.anatomy.grids.layouts[layer].channels_first:
+            raise NotApplicable("Captum needs a layer with channels first, and this one holds tokens")
+        layers.append(probe.module.model.get_submodule(layer))
+    for module in probe.module.modules():
+        if getattr(module, "inplace", False):  # Captum's hooks refuse in-place activations
+            module.inplace = False  # type: ignore[assignment]
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Setting backward hooks on ReLU")
-        return (
-            getattr(attr, algorithm)(probe.module, *arguments)
-            .attribute(
-                probe.x.detach().requires_grad_(),
-                target=probe.target,
-                additional_forward_args=rows,
-                **options,
-            )
-            .detach()
+        warnings.filterwarnings("ignore", "Setting (forward, )?backward hooks")
+        maps = (
+            algorithm(probe.module, *layers).attribute(probe.x.detach().requires_grad_(), **options).detach()
         )
+    if options.get("feature_mask") is offered["feature_mask"]:
+        # Captum writes a feature's whole score into each of its elements.
+        return probe.pool(maps) / probe.pool(torch.ones_like(maps))
+    return upsample(probe, maps.sum(1, keepdim=True)) if layers and maps.shape != probe.x.shape else maps
 
 
-@method("captum_ig")
+@method("captum_ig", promise=NEARLY_COMPLETE)
 def captum_ig(probe: Probe, *, steps: Count = 32) -> Tensor:
     """Captum's IntegratedGradients."""
-
-    def explain(part: Probe) -> Tensor:
-        options = {"n_steps": steps, "internal_batch_size": part.engine.chunk}
-        return attribute(part, "IntegratedGradients", baselines=part.baseline, **options)
-
-    return probe.per_chunk(explain)
+    return probe.per_chunk(lambda part: attribute(part, "IntegratedGradients", n_steps=steps))
 
 
 @method("captum_saliency")
@@ -52,7 +87,7 @@ def captum_saliency(probe: Probe) -> Tensor:
     return probe.per_chunk(lambda part: attribute(part, "Saliency"))
 
 
-@method("captum_gradient_shap")
+@method("captum_gradient_shap", promise=NEARLY_COMPLETE)
 def captum_gradient_shap(probe: Probe, *, samples: Count = 32) -> Tensor:
     """Captum's GradientShap, against the baseline."""
 
@@ -61,7 +96,7 @@ def captum_gradient_shap(probe: Probe, *, samples: Count = 32) -> Tensor:
         for part in slices(samples, DRAWS_AT_ONCE):
             draws = part.stop - part.start
             with seeded(derive_seed(one.seeds("captum_gradient_shap"), part.start)):
-                total += draws * attribute(one, "GradientShap", baselines=one.baseline, n_samples=draws)
+                total += draws * attribute(one, "GradientShap", n_samples=draws)
         return total[0] / samples
 
     return probe.per_sample(explain)
@@ -74,31 +109,46 @@ def captum_guided_backprop(probe: Probe) -> Tensor:
         raise NotApplicable("the model has no ReLU")
     if probe.anatomy.relu_calls > probe.anatomy.relu_module_calls:
         raise NotApplicable("the model calls ReLU as a function, where Captum would use the plain gradient")
-    for layer in probe.module.modules():
-        if isinstance(layer, nn.ReLU):
-            layer.inplace = False
     return probe.per_chunk(lambda part: attribute(part, "GuidedBackprop"))
 
 
 @method("captum_gradcam")
 def captum_gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Captum's LayerGradCam, on the same layer as `gradcam`."""
-    return probe.per_chunk(
-        lambda part: upsample(
-            part, attribute(part, "LayerGradCam", cam_layer(part, layer), relu_attributions=True)
-        )
-    )
+    return probe.per_chunk(lambda part: attribute(part, "LayerGradCam", layer, relu_attributions=True))
 
 
 @method("captum_ablation", perturbs=True)
 def captum_ablation(probe: Probe) -> Tensor:
     """Captum's FeatureAblation."""
+    return probe.per_sample(lambda one: attribute(one, "FeatureAblation")[0])
 
-    def explain(one: Probe) -> Tensor:
-        groups = one.batch.features.remainder(one.batch.width + 1)  # Captum has no id for "never removed"
-        options = {"feature_mask": groups.expand_as(one.x), "perturbations_per_eval": one.engine.chunk}
-        dense = attribute(one, "FeatureAblation", baselines=one.baseline, **options)
-        # Captum writes a feature's whole score into each of its elements.
-        return (one.pool(dense) / one.pool(torch.ones_like(dense)))[0]
 
-    return probe.per_sample(explain)
+@method("captum_deeplift", promise=COMPLETE)
+def captum_deeplift(probe: Probe) -> Tensor:
+    """Captum's DeepLift, which sees only the activations that are modules of a few types."""
+    try:
+        return probe.per_chunk(lambda part: attribute(part, "DeepLift"))
+    except RuntimeError as error:
+        if "being used more than once" not in str(error):
+            raise
+        raise NotApplicable("Captum's DeepLift cannot handle an activation module that runs twice") from error
+
+
+@method("captum_lrp", promise=CONSERVED)
+def captum_lrp(probe: Probe) -> Tensor:
+    """Captum's LRP, with its default epsilon rule. It goes wrong at skip connections."""
+    from captum.attr._utils.lrp_rules import EpsilonRule
+
+    def explain(part: Probe) -> Tensor:
+        for module in part.module.modules():
+            if isinstance(module, nn.Flatten | nn.Identity):  # Captum has no default even for these
+                module.rule = EpsilonRule()  # type: ignore[assignment]
+        return attribute(part, "LRP")
+
+    try:
+        return probe.per_chunk(explain)
+    except (TypeError, RuntimeError) as error:
+        if not any(known in str(error) for known in ("has no rule defined", "used more than once")):
+            raise
+        raise NotApplicable(f"Captum's LRP refuses the model: {str(error).partition('. ')[0]}") from error

@@ -3,13 +3,19 @@
 from typing import Annotated
 
 import torch
-from annotated_types import Ge
+from annotated_types import Ge, Gt
 from torch import Tensor
 
+from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
-from xaibench.core.registry import Count, method
+from xaibench.core.promise import NEARLY_COMPLETE
+from xaibench.core.registry import method
+from xaibench.errors import NotApplicable
 from xaibench.kernels.blocks import slices
 from xaibench.kernels.ig import Quadrature, nodes_and_weights
+
+MOST_IG_STEPS = 2048
+ROOT_WITHIN = 0.01  # of the logit
 
 
 @method("saliency")
@@ -44,13 +50,73 @@ def smoothgrad(probe: Probe, *, samples: Count = 32, noise: Annotated[float, Ge(
     return probe.per_sample(explain)
 
 
-@method("ig")
-def ig(probe: Probe, *, steps: Count = 32, quadrature: Quadrature = "gauss_legendre") -> Tensor:
-    """Integrated Gradients: (x - baseline) times the mean gradient on the straight path between them."""
-    integrate, dtype = probe.engine.integrator()
-    probe.notes["backward_precision"] = str(dtype).removeprefix("torch.")
-    probe.count(forward=steps * len(probe), backward=steps * len(probe))
-    rule = nodes_and_weights(quadrature, steps)
-    return (probe.x - probe.baseline) * integrate(
-        probe.baseline, probe.x, probe.batch.context, probe.target, rule
-    )
+@method("taylor")
+def taylor(probe: Probe, *, steps: Count = 30) -> Tensor:
+    """(x - root) times the gradient at the root: a nearby point with a logit of 0, by Newton's method."""
+
+    def explain(one: Probe) -> Tensor:
+        root, logit = one.x, one.logit()
+        close, owned = ROOT_WITHIN * logit.abs(), one.batch.features >= 0
+        for _ in range(steps + 1):
+            gradient = one.gradient(root) * owned
+            if logit.abs() <= close:
+                return ((one.x - root) * gradient)[0]
+            root = root - logit * gradient / gradient.square().sum()
+            logit = one.logit(root)
+        raise NotApplicable(f"{steps} Newton steps found no point with a logit of 0")
+
+    return probe.per_sample(explain)
+
+
+@method("ig", promise=NEARLY_COMPLETE)
+def ig(
+    probe: Probe,
+    *,
+    steps: Count = 32,
+    quadrature: Quadrature = "gauss_legendre",
+    tolerance: Annotated[float, Gt(0)] | None = None,
+) -> Tensor:
+    """Integrated Gradients: (x - baseline) times the mean gradient on the straight path between them.
+
+    With `tolerance`, a sample's steps double until its relative completeness error is below it.
+    """
+    integrate, dtype = probe.engine.integrator(exact=tolerance is not None)
+    probe.note_precision(dtype)
+
+    def estimate(part: Probe, steps: int) -> Tensor:
+        part.count(forward=steps * len(part), backward=steps * len(part))
+        rule = nodes_and_weights(quadrature, steps)
+        return (part.x - part.baseline) * integrate(
+            part.baseline, part.x, part.batch.context, part.target, rule
+        )
+
+    maps = estimate(probe, steps)
+    if tolerance is None:
+        return maps
+    total = probe.logit() - probe.logit(probe.baseline)
+    while rows := ((maps.flatten(1).sum(1) - total).abs() > tolerance * total.abs()).nonzero()[:, 0].tolist():
+        if 2 * steps > MOST_IG_STEPS:
+            raise NotApplicable(f"the completeness error is still above {tolerance} at {steps} steps")
+        steps *= 2
+        maps[rows] = estimate(probe.take(rows), steps)
+    return maps
+
+
+@method("expected_gradients", promise=NEARLY_COMPLETE)
+def expected_gradients(probe: Probe, background: Tensor, *, samples: Count = 64) -> Tensor:
+    """Integrated Gradients from the background samples, each draw at one point of one path."""
+    # Whole rounds through the background, each in its own stratum of the path, keep the estimate steady.
+    rounds = -(-samples // len(background))
+    draws = torch.arange(rounds * len(background))
+
+    def explain(one: Probe) -> Tensor:
+        jitter = torch.rand(len(draws), generator=one.generators("expected_gradients")[0])
+        points = ((draws // len(background) + jitter) / rounds).to(one.x).reshape(-1, *[1] * (one.x.ndim - 1))
+        total = torch.zeros_like(one.x[0])
+        for part in slices(len(draws), one.engine.chunk):
+            copies = one.take([0] * len(draws[part]))
+            start = copies.batch.replaced_by(background[draws[part] % len(background)])
+            total += ((copies.x - start) * copies.gradient(start.lerp(copies.x, points[part]))).sum(0)
+        return total / len(draws)
+
+    return probe.per_sample(explain)

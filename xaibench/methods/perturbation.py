@@ -1,8 +1,12 @@
-"""Occlusion, and the control that ignores the model."""
+"""Methods that remove features and watch the logit."""
+
+from typing import Annotated
 
 import torch
+from annotated_types import Interval
 from torch import Tensor
 
+from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
 from xaibench.core.registry import method
 
@@ -17,7 +21,16 @@ def occlusion(probe: Probe) -> Tensor:
     return logits[:, :1] - logits[:, 1:]
 
 
-@method("random")
-def random(probe: Probe) -> Tensor:
-    """The control: a uniform random score per feature."""
-    return probe.noise("random")
+@method("rise", perturbs=True)
+def rise(
+    probe: Probe, *, samples: Count = 1000, keep: Annotated[float, Interval(gt=0, lt=1)] = 0.5
+) -> Tensor:
+    """RISE: the mean logit over the random masks that keep a feature, each with probability `keep`."""
+
+    def explain(one: Probe) -> Tensor:
+        masks = torch.rand(samples, one.batch.width, generator=one.generators("rise")[0]) < keep
+        logits, masks = one.masked(masks[None])[0], masks.to(one.x)
+        # Dividing by each feature's own count, not the expected one, removes most of the variance.
+        return (logits @ masks / masks.sum(0)).where(masks.any(0), logits.mean())
+
+    return probe.per_sample(explain)

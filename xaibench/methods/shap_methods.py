@@ -8,13 +8,15 @@ import torch
 from annotated_types import Ge
 from torch import Tensor, nn
 
+from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
-from xaibench.core.registry import Count, method
+from xaibench.core.promise import COMPLETE, NEARLY_COMPLETE
+from xaibench.core.registry import method
 from xaibench.core.seeds import seeded
 from xaibench.errors import NotApplicable
 
 
-@method("shap_kernel", perturbs=True)
+@method("shap_kernel", perturbs=True, promise=COMPLETE)
 def shap_kernel(probe: Probe, *, samples: Count | None = None) -> Tensor:
     """KernelSHAP: Shapley values by weighted regression on coalitions; 2 x features + 2048 by default."""
     import shap
@@ -35,7 +37,7 @@ def shap_kernel(probe: Probe, *, samples: Count | None = None) -> Tensor:
     return probe.per_sample(explain)
 
 
-@method("shap_partition", perturbs=True)
+@method("shap_partition", perturbs=True, promise=COMPLETE)
 def shap_partition(probe: Probe, *, samples: Annotated[int, Ge(4)] = 500) -> Tensor:
     """PartitionSHAP: Owen values on a hierarchy that joins neighbouring features first."""
     import shap
@@ -55,7 +57,7 @@ def shap_partition(probe: Probe, *, samples: Annotated[int, Ge(4)] = 500) -> Ten
     return probe.per_sample(explain)
 
 
-@method("shap_gradient")
+@method("shap_gradient", promise=NEARLY_COMPLETE)
 def shap_gradient(probe: Probe, *, samples: Count = 32) -> Tensor:
     """shap's GradientExplainer: expected gradients, with the baseline as the background."""
     import shap

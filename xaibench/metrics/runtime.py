@@ -12,8 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from xaibench.core.measure import Column, Explain
+from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
-from xaibench.core.registry import Count, metric
+from xaibench.core.registry import metric
 
 ENOUGH_SECONDS = 0.5  # a run this long needs no repeats to be steady
 COLUMNS = {

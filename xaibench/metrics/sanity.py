@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from xaibench.core.measure import Column, Explain, Measure
+from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
-from xaibench.core.registry import Count, metric
+from xaibench.core.registry import metric
 from xaibench.metrics.order import spearman
 
 MEANING = "Similarity to the maps of randomised models. Noise passes too, so it is a test, not a ranking."

@@ -35,7 +35,7 @@ def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
         raise InputError(f"{path} holds no table with the columns {key!r} and {value!r}")
     missing = value if _plain(key) in map(_plain, seen) else key
     raise InputError(
-        f"{path}: no row names the columns {key!r} and {value!r}: {unknown('column', missing, seen)}"
+        f"{path}: no header row names the columns {key!r} and {value!r}: {unknown('column', missing, seen)}"
     )
 
 

@@ -3,10 +3,12 @@
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 import webbrowser
+from contextlib import closing
 from pathlib import Path
 
 from xaibench.errors import InputError
@@ -17,6 +19,22 @@ UI_ADDRESS = f"http://127.0.0.1:{UI_PORT}"
 
 def tracking_uri(out: Path) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{out.resolve().as_posix()}/mlflow.db"
+
+
+def follow_move(out: Path) -> None:
+    """MLflow stores absolute paths to artifacts: point them at where the embedded store lies now."""
+    if os.environ.get("MLFLOW_TRACKING_URI") or not (out / "mlflow.db").is_file():
+        return
+    here = artifact_uri(out)
+    with closing(sqlite3.connect(out / "mlflow.db")) as store, store:
+        for (before,) in store.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
+            if before != here and before.endswith("/mlartifacts"):
+                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                    store.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
+
+
+def artifact_uri(out: Path) -> str:
+    return (out / "mlartifacts").resolve().as_uri()
 
 
 def quiet_mlflow() -> None:
@@ -35,9 +53,10 @@ def serve(out: Path, port: int) -> int:
     if not os.environ.get("MLFLOW_TRACKING_URI") and not (out / "mlflow.db").is_file():
         raise InputError(f"there is no {out / 'mlflow.db'}: run a suite first, or pass the run's --out")
     quiet_mlflow()
+    follow_move(out)
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")  # GenAI workers, a gigabyte of them
     store = ["--backend-store-uri", tracking_uri(out), "--no-serve-artifacts"]
-    store += ["--default-artifact-root", (out / "mlartifacts").resolve().as_uri()]
+    store += ["--default-artifact-root", artifact_uri(out)]
     address = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     # Stopping this process must stop the server too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -29,7 +29,11 @@ class Summary:
     title: str
     columns: dict[str, Column]
     rows: dict[str, dict[str, Figure]]  # by method, best first, then by metric
+    flags: dict[str, str]
     remarks: list[str]
+
+    def name(self, method: str) -> str:
+        return f"{method} †" if method in self.flags else method
 
 
 def heading(name: str, column: Column) -> str:
@@ -38,7 +42,9 @@ def heading(name: str, column: Column) -> str:
 
 def summarise(facts: dict[str, Any], board: Result) -> Summary:
     columns, table = board.columns, board.leaderboard
-    title = f"{facts['dataset']} · {facts['model']} · {facts['samples']} samples"
+    title = (
+        f"{facts['dataset']} · {facts['model']} · {facts['samples']} sample{'s' * (facts['samples'] != 1)}"
+    )
     if facts["accuracy"] is not None:
         title += f" · accuracy {facts['accuracy']:.1%}"
     first, column = next(iter(columns.items()))
@@ -50,7 +56,9 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
         separated = part["rank"].nunique() > 1
         for _, row in part.iterrows():
             rows[row["method"]][metric] = _figure(row, columns[metric], facts["samples"], separated)
-    return Summary(title, columns, rows, _remarks(facts, board.scores))
+    flags = {method: flag for method, flag in zip(order["method"], order["flag"], strict=True) if flag}
+    remarks = [f"† {method}: {flag}" for method, flag in flags.items()] + _remarks(facts, board.scores)
+    return Summary(title, columns, rows, flags, remarks)
 
 
 def _figure(row: pd.Series, column: Column, samples: int, separated: bool) -> Figure:

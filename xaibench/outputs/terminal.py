@@ -89,7 +89,7 @@ def _tables(summary: Summary, width: int) -> Iterator[Table]:
             needed = max(cell.cell_len for cell in cells) + 3
             if needed > room:
                 groups.append({})
-                room = width - max(len("method"), *map(len, summary.rows)) - 1
+                room = width - max(len("method"), *(len(summary.name(method)) for method in summary.rows)) - 1
             groups[-1][name] = cells
             room -= needed
     for group in groups:
@@ -98,6 +98,6 @@ def _tables(summary: Summary, width: int) -> Iterator[Table]:
         for text in headings:
             table.add_column(text)
         for method, row in zip(summary.rows, rows, strict=True):
-            table.add_row(Text(method), *row)
+            table.add_row(Text(summary.name(method)), *row)
         table.caption = " "
         yield table

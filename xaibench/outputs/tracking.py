@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 
 from xaibench.core.digest import digest
 from xaibench.harness.result import Result
-from xaibench.outputs.server import UI_ADDRESS, quiet_mlflow, tracking_uri
+from xaibench.outputs.server import UI_ADDRESS, artifact_uri, follow_move, quiet_mlflow, tracking_uri
 
 
 def publish(result: Result, out: Path) -> str:
@@ -28,6 +28,7 @@ def publish(result: Result, out: Path) -> str:
         logging.getLogger(chatty).setLevel(logging.WARNING)
     uri = tracking_uri(out)
     client = MlflowClient(uri)
+    follow_move(out)
     experiment = _experiment(client, result.manifest["suite"]["name"], out)
     earlier = _runs_by_cell(client, experiment)
     for facts, board in result.boards():
@@ -56,11 +57,7 @@ def _experiment(client: Any, name: str, out: Path) -> str:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         # Left to itself, an embedded store puts artifacts under the working directory.
-        location = (
-            None
-            if client.tracking_uri.startswith(("http", "databricks"))
-            else (out / "mlartifacts").resolve().as_uri()
-        )
+        location = None if client.tracking_uri.startswith(("http", "databricks")) else artifact_uri(out)
         return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
@@ -115,6 +112,7 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
         "tags": {
             "comparable": facts["comparable"],
             "hardware": board.manifest["hardware"],
+            "flag": board.leaderboard.loc[board.leaderboard["method"] == label, "flag"].iloc[0],
             "status": "; ".join(statuses.unique())[:5000],
         },
         "dataset": (facts["dataset"], facts["data_hash"]),

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xaibench.errors import InputError, unknown
 from xaibench.modalities.image.models import imagenet_classes
@@ -10,7 +10,9 @@ from xaibench.modalities.image.models import imagenet_classes
 HINT = "To run without labels, set `labels: false` on the data set"
 
 
-def class_indices(labels: set[str | int], names: Sequence[str] | None, outputs: int) -> dict[str | int, int]:
+def class_indices(
+    labels: set[str | int], names: Sequence[str] | None, outputs: int, say: Callable[[str], None] = print
+) -> dict[str | int, int]:
     """Each label's index among the outputs; empty if the labels have nothing to do with the model."""
     if all(isinstance(label, int) for label in labels):
         return _in_range({label: int(label) for label in labels}, outputs)
@@ -27,8 +29,12 @@ def class_indices(labels: set[str | int], names: Sequence[str] | None, outputs: 
         if len(texts) < outputs or max(map(int, texts)) < outputs:
             return _in_range({text: int(text) for text in texts}, outputs)
     if names is None and len(texts) == outputs:  # the order in which ImageFolder numbered them for training
+        say(
+            f"it has no class names, so its outputs are taken to be the labels in order: {', '.join(texts[:5])}{'...' * (outputs > 5)}"
+        )
         return {text: index for index, text in enumerate(texts)}
     if not any(matches.values()):
+        say(f"no label, such as {texts[0]!r}, is one of its classes, so it runs unlabelled.")
         return {}
     text, match = next((text, match) for text, match in matches.items() if len(match) != 1)
     if match:

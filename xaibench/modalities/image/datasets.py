@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -16,6 +17,7 @@ WNID = re.compile(r"n\d{8}", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"\d+([.,]00?)?|\d([.,]\d+)?[eE]\+?0?\d")  # as spreadsheets write them
 SOLUTION = "LOC_val_solution.csv"
 VALIDATION_FOLDERS = ["val", "validation", "ILSVRC/Data/CLS-LOC/val", "ILSVRC2012_img_val", "."]
+SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 PHOTOS = {
     "skimage.data": "chelsea.png coffee.png rocket.jpg astronaut.png motorcycle_left.png camera.png",
     "sklearn.datasets.images": "china.jpg flower.jpg",
@@ -69,6 +71,10 @@ def image_folder(
         values = _as_indices(list(named.values()), first_label, labels)
         return [Sample(ids[path], path, value) for path, value in zip(named, values, strict=True)]
     classes = {path: name.partition("/")[0] for path, name in ids.items() if labels and "/" in name}
+    if splits := sorted({name for name in classes.values() if name.casefold() in SPLITS}):
+        raise InputError(
+            f"{folder / splits[-1]} is a split, not a class; name one split as the folder, or set `labels: false`"
+        )
     if classes and len(classes) < len(ids):
         loose = next(name for path, name in ids.items() if path not in classes)
         raise InputError(
@@ -87,15 +93,28 @@ def photos() -> list[Sample]:
 def _labels_of(paths: list[Path], folder: Path, table: Path, key: str, value: str) -> dict[Path, str]:
     """Each image's label. The table names an image by its path or its name, with or without extension."""
     rows = {
-        name.replace("\\", "/").casefold(): label for name, label in read_pairs(table, key, value).items()
+        name.replace("\\", "/").removeprefix("./").casefold(): label
+        for name, label in read_pairs(table, key, value).items()
     }
     owners: dict[str, Path] = {}
     for path in paths:
         relative = PurePosixPath(path.relative_to(folder).as_posix())
-        spellings = (f"{folder.name}/{relative}", relative, relative.with_suffix(""), path.name, path.stem)
+        spellings = (
+            path.resolve().as_posix(),
+            f"{folder.name}/{relative}",
+            relative,
+            relative.with_suffix(""),
+            path.name,
+            path.stem,
+        )
         row = next((name for spelling in spellings if (name := str(spelling).casefold()) in rows), None)
         if row is None:
-            raise InputError(f"{table}: no row gives a label for {relative}")
+            nearest = "".join(
+                f"; the nearest is {name!r}" for name in get_close_matches(str(relative), rows, 1, 0.3)
+            )
+            raise InputError(
+                f"{table}: every image needs a label, but no row gives a label for {relative}{nearest}"
+            )
         if owners.setdefault(row, path) != path:
             raise InputError(f"{table}: {row!r} could mean {path} or {owners[row]}; write the whole path")
     return {path: rows[row] for row, path in owners.items()}
@@ -112,4 +131,6 @@ def _as_indices(labels: list[str], first: int | None, table: Path) -> Sequence[s
         raise InputError(
             f"{table}: do the labels count from 0 or from 1? Set `first_label: 0` or `first_label: 1`"
         )
+    if first == 1 and min(indices) == 0:
+        raise InputError(f"{table} has the label 0, so its labels cannot count from `first_label: 1`")
     return [index - (first or 0) for index in indices]

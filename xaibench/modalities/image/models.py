@@ -54,11 +54,10 @@ def from_hugging_face(name: str) -> Classifier:
     if untrained := sorted(key for key in loading["missing_keys"] if "num_batches_tracked" not in key):
         raise InputError(f"{name} is no trained classifier: it has no weights for {untrained[0]}")
     processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    names = module.config.id2label
     return Classifier(
         module,
         lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
-        [names[index] for index in range(len(names))],
+        module.config.id2label,
     )
 
 

@@ -1,0 +1,100 @@
+"""Which layers' outputs lie on a grid over the input, and which of them suit a class activation map."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+MOST_PREFIX_TOKENS = 8  # class, distillation and register tokens
+_POOLS = {
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "mean",
+}
+_RESHAPES = {"flatten", "reshape", "view", "squeeze", "unsqueeze", "contiguous", "dropout", "neg", "cat"}
+_SQUASHES = {"softmax", "log_softmax", "sigmoid"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: torch.Size
+    channels_first: bool
+    prefix: int = 0  # tokens that come before the patches
+
+    def as_grid(self, output: Tensor) -> Tensor:
+        """[B, channels, *grid]"""
+        if self.channels_first:
+            return output
+        return output.flatten(1, -2)[:, self.prefix :].transpose(1, 2).unflatten(2, self.grid)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A module's output in an observed pass over one sample."""
+
+    layer: str
+    shape: torch.Size | None
+    calls_before: int  # how many functions had run
+
+
+@dataclass(frozen=True)
+class Grids:
+    layouts: dict[str, Layout]  # in the order in which the layers finish
+    last: str | None
+    stages: list[str]
+    ends_in_pooled_linear: bool
+
+
+def find_grids(outputs: list[Output], calls: list[str], convolved: list[torch.Size]) -> Grids:
+    """`calls` are the functions that ran, and `convolved` the grids that convolutions made, in order."""
+    uses = Counter(output.layer for output in outputs)
+    laid_out = {o: layout for o in outputs if uses[o.layer] == 1 and (layout := _layout(o.shape, convolved))}
+    layouts = {output.layer: layout for output, layout in laid_out.items()}
+    if not layouts:
+        return Grids({}, None, [], False)
+    usable = list(laid_out)
+    if laid_out[final := usable[-1]].prefix:
+        # After the last attention, the class token no longer depends on the patches.
+        attention = [index for index, call in enumerate(calls) if "attention" in call or call == "softmax"]
+        limit = max((index for index in attention if index < final.calls_before), default=len(calls))
+        usable = [o for o in usable if o.calls_before <= limit and o.shape == final.shape] or usable
+        # Of a normalisation and the projections that read it, the normalisation.
+        usable = [o for o in usable if o.calls_before and calls[o.calls_before - 1] != "linear"] or usable
+    last = usable[-1]
+    stages = list({layouts[o.layer].grid: o.layer for o in usable}.values())
+    if len(stages) == 1:
+        stages = [
+            o.layer
+            for o in usable
+            if re.sub(r"\d+", "", o.layer, count=1) == re.sub(r"\d+", "", last.layer, count=1)
+        ]
+    head = [call for call in calls[last.calls_before :] if call not in _RESHAPES | _SQUASHES]
+    pooled_linear = len(head) == 2 and head[0] in _POOLS and head[1] in ("linear", "conv2d")
+    return Grids(layouts, last.layer, stages, pooled_linear)
+
+
+def _layout(shape: torch.Size | None, convolved: list[torch.Size]) -> Layout | None:
+    if shape is None or not convolved or shape[:1] != (1,):
+        return None
+    if shape[2:] in convolved:
+        return Layout(shape[2:], channels_first=True)
+    if len(convolved[0]) != 2:
+        return None
+    # Transformers merge patches without convolutions, halving the grid each time.
+    halved = [torch.Size(math.ceil(side / 2**k) for side in convolved[-1]) for k in range(5)]
+    for grid in (grid for grid in [*reversed(convolved), *halved] if grid.numel() > 1):
+        if shape[1:-1] == grid:
+            return Layout(grid, channels_first=False)
+        if (
+            len(shape) == 3
+            and 0 <= shape[1] - grid.numel() <= MOST_PREFIX_TOKENS
+            and grid.numel() > MOST_PREFIX_TOKENS
+        ):
+            return Layout(grid, channels_first=False, prefix=shape[1] - grid.numel())
+    return None

@@ -1,0 +1,69 @@
+"""The check on every map: does it keep its method's promise, and does another method give the same one?"""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from xaibench.core.probe import Probe
+from xaibench.harness.choice import Choice
+
+SKETCH = 32  # random projections per map, which keep the angles between maps
+SAME_ABOVE = 0.999  # cosine
+
+
+def promised_totals(method: Choice, probe: Probe) -> list[float]:
+    """What each sample's map should sum to; NaN without a promise."""
+    promise = method.entry.promise
+    if promise is None or promise.total == "one":
+        return [math.nan if promise is None else 1.0] * len(probe)
+    ends = torch.tensor([True, False], device=probe.x.device)[None, :, None].expand(
+        len(probe), 2, probe.batch.width
+    )
+    logit, reference = probe.masked(ends).double().T
+    if promise.total == "logit":
+        return logit.tolist()
+    if method.entry.wants("background"):
+        assert probe.background is not None
+        reference = torch.stack([probe.logit(probe.batch.replaced_by(row)) for row in probe.background]).mean(
+            0
+        )
+    return (logit - reference).tolist()
+
+
+def sketch(scores: Tensor) -> list[float]:
+    directions = torch.randn(SKETCH, len(scores), generator=torch.Generator().manual_seed(0))
+    projected = directions.double() @ scores.double().cpu()
+    return (projected / projected.norm()).tolist()
+
+
+def flags(checks: pd.DataFrame, methods: list[Choice]) -> dict[str, str]:
+    """What a reader of one board's leaderboard must know about each method's maps."""
+    found: dict[str, list[str]] = {method.label: [] for method in methods}
+    for label, remark in (*_broken_promises(checks, methods), *_twins(checks)):
+        found[label].append(remark)
+    return {label: "; ".join(remarks) for label, remarks in found.items()}
+
+
+def _broken_promises(checks: pd.DataFrame, methods: list[Choice]) -> Iterator[tuple[str, str]]:
+    for method in methods:
+        rows, promise = checks[checks["method"] == method.label], method.entry.promise
+        error, size = (rows["total"] - rows["promised"]).abs().sum(), rows["promised"].abs().sum()
+        if promise and size and error > promise.tolerance * size:
+            amount = f"{error / size:.0%}" if error < 100 * size else f"a factor of {error / size:.0e}"
+            yield method.label, f"breaks {promise.name} by {amount}"
+
+
+def _twins(checks: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    sketches = {
+        label: pd.DataFrame(rows["sketch"].tolist(), index=rows["sample"]).dropna()
+        for label, rows in checks.groupby("method", sort=False)
+    }
+    for a, b in combinations(sketches, 2):
+        first, second = sketches[a].align(sketches[b], join="inner", axis=0)
+        if len(first) and np.all((first.to_numpy() * second.to_numpy()).sum(1) > SAME_ABOVE):
+            yield from ((a, f"same maps as {b}"), (b, f"same maps as {a}"))

@@ -1,0 +1,121 @@
+"""Composites: which LRP rule each layer with weights gets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, Required, TypedDict
+
+from annotated_types import Ge, Gt, Len
+
+from xaibench.kernels.capture import aten
+from xaibench.kernels.program import Program
+from xaibench.kernels.step import Step
+
+CompositeName = Literal[
+    "auto",
+    "epsilon",
+    "epsilon_plus",
+    "epsilon_gamma_box",
+    "montavon",
+    "deep_taylor",
+    "gamma",
+    "attnlrp",
+    "cp_lrp",
+]
+
+
+class RuleSpec(TypedDict, total=False):
+    """A rule with its parameters. In a user's list, also the layers that it is for."""
+
+    rule: Required[Literal["zero", "epsilon", "gamma", "z_plus", "alpha_beta", "z_box", "w_square", "flat"]]
+    epsilon: Annotated[float, Gt(0)]
+    of_rms: bool
+    gamma: Annotated[float, Ge(0)]
+    alpha: Annotated[float, Ge(1)]
+    layer: str
+    type: str
+    depth: Annotated[list[float], Len(2, 2)]
+
+
+SELECTORS = ("layer", "type", "depth")
+
+
+@dataclass(frozen=True)
+class Layer:
+    step: Step
+    dense: bool
+    first: bool  # it reads the input
+    depth: float  # the share of the layers with weights that come earlier
+    convolution_depth: float  # the same among convolutions
+    in_vision_model: bool
+
+    def matches(self, spec: RuleSpec) -> bool:
+        start, stop = spec.get("depth", (0, 1))
+        named = "layer" not in spec or spec["layer"] in self.step.modules
+        return (
+            named and start <= self.depth < stop and spec.get("type") in (None, *self.step.modules.values())
+        )
+
+
+@dataclass(frozen=True)
+class Composite:
+    rule_for: Callable[[Layer], RuleSpec]
+    max_pool_as_average: bool = False
+    through_attention: bool = False  # queries, keys and gated MLPs' gates get half of the relevance
+
+    def overridden(self, specs: Sequence[RuleSpec]) -> "Composite":
+        """The first of `specs` that matches a layer takes the place of this composite's rule."""
+        return Composite(
+            lambda layer: next(filter(layer.matches, specs), self.rule_for(layer)),
+            self.max_pool_as_average,
+            self.through_attention,
+        )
+
+
+def _epsilon_plus(layer: Layer) -> RuleSpec:
+    return {"rule": "epsilon" if layer.dense else "z_plus"}
+
+
+def _epsilon_gamma_box(layer: Layer) -> RuleSpec:
+    return {"rule": "epsilon" if layer.dense else "z_box" if layer.first else "gamma"}
+
+
+def _montavon(layer: Layer) -> RuleSpec:
+    if layer.dense:
+        return {"rule": "zero"}
+    if layer.convolution_depth < 6.5 / 13:  # VGG-16's first three blocks: 7 of 13 convolutions
+        return {"rule": "z_box" if layer.first else "gamma"}
+    return {"rule": "epsilon", "epsilon": 0.25, "of_rms": True}
+
+
+def _deep_taylor(layer: Layer) -> RuleSpec:
+    return {"rule": "z_plus" if not layer.first else "w_square" if layer.dense else "z_box"}
+
+
+def _gamma(layer: Layer) -> RuleSpec:
+    return {"rule": "gamma", "gamma": 1.0}
+
+
+def _transformer(layer: Layer) -> RuleSpec:
+    if not layer.in_vision_model:
+        return {"rule": "zero"}
+    return {"rule": "gamma", "gamma": 0.05 if layer.dense else 0.25}
+
+
+COMPOSITES = {
+    "epsilon": Composite(lambda _: {"rule": "epsilon"}),
+    "epsilon_plus": Composite(_epsilon_plus),
+    "epsilon_gamma_box": Composite(_epsilon_gamma_box),
+    "montavon": Composite(_montavon, max_pool_as_average=True),
+    "deep_taylor": Composite(_deep_taylor),
+    "gamma": Composite(_gamma),
+    "attnlrp": Composite(_transformer, through_attention=True),
+    "cp_lrp": Composite(_transformer),
+}
+
+
+def choose_composite(program: Program) -> str:
+    """What `auto` stands for; docs/lrp.md has the measurements behind it."""
+    kinds = {step.kind for step in program.steps}
+    if aten.softmax in kinds:
+        return "attnlrp"
+    return "epsilon_plus" if any(step.is_convolution for step in program.steps) else "epsilon"

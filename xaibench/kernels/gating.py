@@ -1,0 +1,56 @@
+"""In a product of two activations, tells the gate from the signal by how each was made."""
+
+from enum import IntEnum
+
+from torch import fx
+
+from xaibench.kernels import operations as ops
+from xaibench.kernels.affine import Affine
+from xaibench.kernels.capture import aten
+from xaibench.kernels.program import Program
+from xaibench.kernels.step import Step
+
+
+class Role(IntEnum):
+    """The higher, the more plainly a value only weights another."""
+
+    SIGNAL = 0
+    ACTIVATED = 1  # as in a gated MLP
+    ATTENTION = 2
+    GATE = 3  # a sigmoid, or a normalisation's scale
+
+
+def roles(program: Program) -> dict[fx.Node, Role]:
+    found = {program.trace.x: Role.SIGNAL}
+    for step in program.steps:
+        if step.inputs:
+            found[step.node] = _role(step, min(found[node] for node in step.inputs))
+    return found
+
+
+def shares(step: Step, found: dict[fx.Node, Role], through_attention: bool) -> list[float]:
+    """The part of a product's relevance that each factor gets."""
+    factors = [found[node] for node in step.inputs]
+    if through_attention:
+        factors = [role if role == Role.GATE else Role.SIGNAL for role in factors]
+    return [(role == min(factors)) / factors.count(min(factors)) for role in factors]
+
+
+def _role(step: Step, inherited: Role) -> Role:
+    root = step.kind == aten.pow and isinstance(step.args[1], float | int) and step.args[1] < 1
+    if root or step.kind in ops.GATES | ops.SCALES:
+        return Role.GATE
+    if step.kind == aten.softmax:
+        return Role.ATTENTION
+    if step.kind in ops.ACTIVATIONS:
+        return max(inherited, Role.ACTIVATED)
+    if isinstance(step.op, Affine):  # talking-heads attention mixes its weights
+        return inherited if inherited == Role.ATTENTION else Role.SIGNAL
+    if step.kind in ops.SUMS and len(step.inputs) == 1 and _follows_squash(step):
+        return Role.GATE  # 1 + tanh or 1 + erf, in a hand-written GELU
+    return inherited
+
+
+def _follows_squash(step: Step) -> bool:
+    one = any(isinstance(argument, float | int) and argument == 1 for argument in step.args)
+    return one and getattr(step.inputs[0].target, "overloadpacket", None) in (aten.tanh, aten.erf)

@@ -1,0 +1,60 @@
+"""Methods that replace derivatives in the gradient's backward pass."""
+
+from functools import partial
+
+from torch import Tensor
+
+from xaibench.core.probe import Probe
+from xaibench.core.promise import COMPLETE
+from xaibench.core.registry import method
+from xaibench.kernels.deeplift import DeepLift
+from xaibench.kernels.gradient import backpropagate, rectifier_rules
+
+
+@method("deeplift", promise=COMPLETE)
+def deeplift(probe: Probe) -> Tensor:
+    """DeepLIFT's rescale rule: each derivative becomes delta out / delta in, against the baseline."""
+    return _deeplift(probe, probe.baseline)
+
+
+@method("deep_shap", promise=COMPLETE)
+def deep_shap(probe: Probe, background: Tensor) -> Tensor:
+    """The mean of DeepLIFT over the background samples."""
+
+    def explain(one: Probe) -> Tensor:
+        parts = background.split(one.engine.chunk)
+        maps = (
+            _deeplift(copies := one.take([0] * len(part)), copies.batch.replaced_by(part)) for part in parts
+        )
+        return sum(part.sum(0) for part in maps) / len(background)  # type: ignore[return-value]
+
+    return probe.per_sample(explain)
+
+
+@method("guided_backprop")
+def guided_backprop(probe: Probe) -> Tensor:
+    """The gradient, with only positive signals passing each active ReLU."""
+    return _with_rectified_signal(probe, only_active=True)
+
+
+@method("deconvnet")
+def deconvnet(probe: Probe) -> Tensor:
+    """The gradient, with only positive signals passing each ReLU, active or not."""
+    return _with_rectified_signal(probe, only_active=False)
+
+
+def _deeplift(probe: Probe, baseline: Tensor) -> Tensor:
+    engine = probe.engine
+    kernel = engine.once("deeplift", partial(DeepLift, engine.expanded_program(), probe.x.dtype))
+    probe.count(forward=2 * len(probe), backward=len(probe))
+    return engine.in_chunks(kernel, probe.x, probe.batch.context, probe.target, baseline)
+
+
+def _with_rectified_signal(probe: Probe, only_active: bool) -> Tensor:
+    engine, dtype = probe.engine, probe.x.dtype
+    program = engine.expanded_program()
+    rules = engine.once(("rectified", only_active), partial(rectifier_rules, program, dtype, only_active))
+    probe.count(forward=len(probe), backward=len(probe))
+    return engine.in_chunks(
+        partial(backpropagate, program, rules, dtype, None), probe.x, probe.batch.context, probe.target
+    )

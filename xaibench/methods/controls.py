@@ -1,0 +1,25 @@
+"""Controls that ignore the model. A method that cannot beat them explains nothing."""
+
+from torch import Tensor, nn
+
+from xaibench.core.probe import Probe
+from xaibench.core.registry import method
+from xaibench.errors import NotApplicable
+
+
+@method("random")
+def random(probe: Probe) -> Tensor:
+    """The control: a uniform random score per feature."""
+    return probe.noise("random")
+
+
+@method("edges")
+def edges(probe: Probe) -> Tensor:
+    """The control for pictures: the Sobel edge strength of the channels' mean."""
+    if probe.x.ndim != 4 or probe.batch.modality.channel_dim != 1:
+        raise NotApplicable("the input has no two-dimensional grid")
+    across = probe.x.new_tensor([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])
+    grey = nn.functional.pad(probe.x.mean(1, keepdim=True), (1, 1, 1, 1), mode="replicate")
+    return nn.functional.conv2d(grey, across[None, None]).hypot(
+        nn.functional.conv2d(grey, across.T[None, None])
+    )
