@@ -1,4 +1,4 @@
-# ResNet-50 and VGG-16 on 2,000 ImageNet images with every method; needs a GPU and the data.
+# ResNet-50 and VGG-16 on 2,000 ImageNet images with 25 methods; needs a GPU and the data.
 name: imagenet-full
 seed: 0
 samples: 2000
@@ -8,14 +8,17 @@ features: patch:16
 methods:
   - ig
   - lrp
-  - {name: lrp, composite: epsilon_plus, label: lrp-epsilon-plus}
   - {name: lrp, composite: epsilon_gamma_box, label: lrp-epsilon-gamma-box}
   - {name: lrp, composite: montavon, label: lrp-montavon}
+  - deeplift
+  - excitation_backprop
+  - contrastive_eb
   - saliency
   - input_x_gradient
   - smoothgrad
   - gradcam
   - occlusion
+  - rise
   - lime
   - shap_kernel
   - shap_partition
@@ -26,6 +29,7 @@ methods:
   - captum_guided_backprop
   - captum_gradcam
   - captum_ablation
+  - edges
   - random
 metrics:
   - fidelity

@@ -128,6 +128,17 @@ def test_image_folders_with_and_without_labels(tmp_path):
     }
 
 
+def test_splits_are_no_classes(tmp_path):
+    save_image(tmp_path / "train/cat/1.png")
+    with pytest.raises(InputError, match="is a split"):
+        image_folder(tmp_path)
+
+
+def test_classes_as_mappings():
+    for classes in ({"dog": 1, "cat": 0}, {1: "dog", 0: "cat"}):
+        assert xaibench.Classifier(torch.nn.Identity(), classes=classes).classes == ["cat", "dog"]
+
+
 def test_labels_find_their_classes():
     names = torchvision.models.ResNet18_Weights.DEFAULT.meta["categories"]
     expected = {"Goldfish": 1, "great_white_shark": 2, "n02123045": 281}

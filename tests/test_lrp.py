@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch import nn
 
+import xaibench
 from benchmarks import peers
-from tests.networks import distance, initialised, mlp, residual
-from xaibench import Explainer, NotApplicable, compare
+from tests.networks import distance, initialised, linear, mlp, plain_cnn, residual
+from xaibench import Explainer, InputError, NotApplicable, compare
 from xaibench.kernels import rules
 from xaibench.kernels.affine import Convolution, Dense
 
@@ -15,22 +16,34 @@ def by_connection(rule, a, weight, bias, relevance):
     """R_j = sum_k z_jk / (sum_j z_jk + b_k) R_k, with each rule's own z_jk and b_k."""
     z = a[:, :, None] * weight.T
     output = z.sum(1) + bias
-    slack = 1e-6
-    if rule == "z_plus":
-        z, bias = z.relu(), bias.relu()
-    elif rule == "gamma":
-        z = z * torch.where(z.sign() == output.sign()[:, None], 1.25, 1)
-        bias = bias * torch.where(bias.sign() == output.sign(), 1.25, 1)
-    elif rule == "z_box":
-        z, bias = z + 5 * weight.T.relu() - 6 * weight.T.clamp(max=0), 0
-    elif rule == "rms":
-        slack = 0.25 * output.square().mean(1, keepdim=True).sqrt()
-    total = z.sum(1) + bias
-    return (z * (relevance / (total + slack * torch.where(total >= 0, 1, -1)))[:, None]).sum(2)
+
+    def shared(z, bias=0, slack=1e-20):
+        total = z.sum(1) + bias
+        return (z * (relevance / (total + slack * torch.where(total >= 0, 1, -1).double()))[:, None]).sum(2)
+
+    positive, negative = shared(z.relu(), bias.relu()), shared(z.clamp(max=0), bias.clamp(max=0))
+    return {
+        "zero": shared(z, bias),
+        "epsilon": shared(z, bias, 0.3),
+        "rms": shared(z, bias, 0.25 * output.square().mean(1, keepdim=True).sqrt()),
+        "z_plus": positive,
+        "alpha_beta": 3 * positive - 2 * negative,
+        "gamma": shared(
+            z * torch.where(z.sign() == output.sign()[:, None], 1.25, 1),
+            bias * torch.where(bias.sign() == output.sign(), 1.25, 1),
+        ),
+        "z_box": shared(z + 5 * weight.T.relu() - 6 * weight.T.clamp(max=0)),
+        "w_square": shared(weight.T.square().expand_as(z)),
+        "flat": shared(torch.ones_like(z)),
+    }[rule]
 
 
 RULES = {
-    "epsilon": rules.epsilon,
+    "zero": rules.zero,
+    "epsilon": lambda site: rules.epsilon(site, 0.3),
+    "alpha_beta": lambda site: rules.alpha_beta(site, 3),
+    "w_square": rules.w_square,
+    "flat": rules.flat,
     "rms": lambda site: rules.epsilon(site, 0.25, of_rms=True),
     "z_plus": rules.z_plus,
     "gamma": rules.gamma,
@@ -67,7 +80,9 @@ def test_convolution_and_its_transpose_match_autograd(seed):
         torch.testing.assert_close(layer.transpose(z, a.shape), expected, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("composite", ["epsilon", "epsilon_plus", "epsilon_gamma_box"])
+@pytest.mark.parametrize(
+    "composite", ["epsilon", "epsilon_plus", "epsilon_gamma_box", "deep_taylor", "gamma"]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_relevance_is_conserved_without_biases(composite, seed, images):
     model = residual(bias=False, seed=seed).double()
@@ -137,13 +152,96 @@ def test_normalisation_inside_the_model_changes_nothing(cnn):
     assert distance(inside, Explainer(cnn, "lrp", low=-2, high=2, **options)((x - 0.5) / 0.25)) < 1e-4
 
 
-def test_an_operation_without_a_rule_is_named():
-    model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 2))
-    with pytest.raises(NotApplicable, match="'layer_norm' in 1"):
-        Explainer(model, "lrp")(torch.randn(2, 4))
+class Accumulating(nn.Module):
+    def forward(self, x):
+        return x.cumsum(1)
+
+
+def test_an_operation_without_a_rule_is_named_until_it_gets_one():
+    first, last, x = torch.randn(4, 4), torch.randn(2, 4), torch.randn(3, 4)
+    model = nn.Sequential(linear(first), Accumulating(), linear(last))
+    explain = Explainer(model, "lrp", precision="float32")
+    for attempt in (explain, Explainer(model, "deeplift"), Explainer(model, "excitation_backprop")):
+        with pytest.raises(NotApplicable, match="'cumsum' in 1"):
+            attempt(x)
+
+    @xaibench.rule("cumsum")
+    def cumsum(relevance, output, a):
+        return a * (relevance / output).flip(1).cumsum(1).flip(1)
+
+    assert distance(explain(x, 1), x * (last @ torch.ones(4, 4).tril() @ first)[1]) < 1e-3
+
+
+def test_rules_by_name_type_and_depth(cnn, images):
+    def maps(composite, *rules):
+        return Explainer(cnn, "lrp", composite=composite, rules=list(rules), precision="float32")(images)
+
+    expected = maps("epsilon_plus")
+    assert distance(maps("epsilon"), expected) > 0.1
+    by_name = [
+        {"layer": name, "rule": "z_plus"} for name in ("stem", "norm", "down")
+    ]  # norm is folded into branch
+    first_wins = [{"type": "Linear", "rule": "epsilon"}, {"rule": "alpha_beta", "alpha": 1}]
+    for specs in (
+        by_name,
+        first_wins,
+        [{"type": "Conv2d", "rule": "z_plus"}],
+        [{"depth": [0, 0.75], "rule": "z_plus"}],
+    ):
+        assert distance(maps("epsilon", *specs), expected) < 1e-5
+    flat = maps("epsilon_plus", {"layer": "stem", "rule": "flat"})
+    torch.testing.assert_close(flat[:, 0], flat[:, 2])
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ({"rule": "zplus"}, r"rules\[0\].rule: .*did you mean 'z_plus'"),
+        ({"rule": "flat", "layre": "stem"}, "did you mean 'layer'"),
+        ({"rule": "flat", "layer": "stme"}, "did you mean 'stem'"),
+        ({"rule": "flat", "type": "Conv2D"}, "did you mean 'Conv2d'"),
+        ({"rule": "flat", "gamma": 1}, "no parameter 'gamma'"),
+        ({"rule": "flat", "depth": [0, 3]}, "range of shares"),
+        ({"layer": "stem"}, "'rule' is required"),
+    ],
+)
+def test_wrong_rules_stop_before_any_work(cnn, rule, message):
+    with pytest.raises(InputError, match=message):
+        Explainer(cnn, "lrp", rules=[rule])
+
+
+def test_relevance_at_a_layer_and_what_each_layer_conserves(tmp_path):
+    model, x = mlp(), torch.randn(3, 6)
+    flow = Explainer(model, "lrp", precision="float32").flow(x, 1, layers=["1"])
+    hidden = (model[:2](x) * model[2].weight[1]).detach()
+    assert distance(flow.relevance["1"], hidden) < 1e-4
+    assert list(flow.conservation.index) == ["logit", "2", "0", "input"]
+    absorbed = flow.conservation.loc["2"] - flow.conservation.loc["0"]
+    assert list(absorbed) == pytest.approx([model[2].bias[1].item()] * 3, abs=1e-4)
+    flow.plot().savefig(tmp_path / "flow.png")
+
+
+def test_a_skip_connection_is_no_loss_of_relevance(images):
+    totals = Explainer(residual(bias=False), "lrp", precision="float32").flow(images).conservation
+    assert (totals / totals.loc["logit"] - 1).abs().max(axis=None) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("lrp", {"rules": [{"rule": "z_plus"}]}), ("excitation_backprop", {}), ("contrastive_eb", {})],
+)
+def test_one_logit_is_explained_like_its_two_classes(method, options):
+    weight, x, body = torch.randn(1, 16), torch.randn(4, 6), mlp()[:2]
+    one, two = (nn.Sequential(body, linear(w)) for w in (weight, torch.cat([-weight, weight])))
+    maps = [Explainer(model, method, precision="float32", **options)(x, [0, 1, 0, 1]) for model in (one, two)]
+    torch.testing.assert_close(*maps)
 
 
 def test_auto_is_recorded(cnn, images):
-    for model, x, expected in [(cnn, images, "epsilon_plus"), (mlp(), torch.randn(2, 6), "epsilon")]:
+    for model, x, expected in [
+        (cnn, images, "strong_gamma"),
+        (plain_cnn(), images, "epsilon_plus"),
+        (mlp(), torch.randn(2, 6), "epsilon"),
+    ]:
         (board,) = compare(model, x, ["lrp"], ["sparsity"]).manifest["boards"]
         assert board["notes"]["lrp"]["composite"] == expected

@@ -1,5 +1,6 @@
 """Every method against a closed form or a peer, and the promises that they all keep."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -14,14 +15,22 @@ from xaibench import Explainer, InputError, NotApplicable
 from xaibench.harness.shipped import listings
 
 METHODS = [item.name for item in listings() if item.kind == "method"]
-SMALL = {name: {"samples": 60} for name in ("lime", "shap_kernel", "shap_partition")}
+SMALL = {name: {"samples": 60} for name in ("lime", "rise", "shap_kernel", "shap_partition")}
 SMALL |= {name: {"samples": 5} for name in ("smoothgrad", "shap_gradient", "captum_gradient_shap")}
 ADDITIVE = (
+    "deeplift captum_deeplift "
     "ig captum_ig occlusion captum_ablation shap_kernel shap_partition shap_gradient captum_gradient_shap"
 )
 
 
+NEED_A_GRID_OR_RELU = {
+    name for name in METHODS if any(part in name for part in ("cam", "guided", "deconv", "edges"))
+}
+
+
 def explainer(model, name, **options):
+    if name in ("deep_shap", "expected_gradients") and "background" not in options:
+        options["background"] = torch.linspace(-1, 1, 3 * 768).reshape(3, 3, 16, 16)
     return Explainer(model, name, **{"precision": "float32", **SMALL.get(name, {}), **options})
 
 
@@ -95,8 +104,8 @@ def test_gradcam_at_the_last_layer_is_cam_over_positions(images):
     cam = torch.einsum("bkhw,k->bhw", model[:4](images), model[-1].weight[0]).relu()[:, None].detach()
     expected = nn.functional.interpolate(cam / 36, (16, 16), mode="bilinear")
     assert expected.sum() > 0
-    for name in ("gradcam", "captum_gradcam"):
-        torch.testing.assert_close(Explainer(model, name)(images, 0).sum(1, keepdim=True), expected)
+    for name, scale in (("gradcam", 1), ("captum_gradcam", 1), ("cam", 36)):
+        torch.testing.assert_close(Explainer(model, name)(images, 0).sum(1, keepdim=True), expected * scale)
 
 
 def test_gradcam_marks_layers_it_cannot_use(images):
@@ -114,7 +123,8 @@ def test_gradcam_names_the_nearest_layer(cnn, images):
 def test_guided_backprop_follows_its_rule_and_refuses_functional_relus(cnn, images):
     model, x = mlp(), torch.randn(4, 6)
     expected = ((model[0](x) > 0) * model[2].weight[1].relu()) @ model[0].weight
-    assert distance(Explainer(model, "captum_guided_backprop")(x, 1), expected.detach()) < 1e-5
+    for name in ("guided_backprop", "captum_guided_backprop"):
+        assert distance(Explainer(model, name)(x, 1), expected.detach()) < 1e-5
     with pytest.raises(NotApplicable, match="as a function"):
         Explainer(cnn, "captum_guided_backprop")(images)
 
@@ -140,7 +150,7 @@ def test_shap_kernel_refuses_too_few_coalitions(cnn, images):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name, images):
+def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name, images, monkeypatch):
     model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.Dropout(0.5), plain_cnn()).train()
     before = {key: value.clone() for key, value in model.state_dict().items()}
     attributes = [set(vars(module)) for module in model.modules()]
@@ -151,6 +161,10 @@ def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name,
     together = explain(images, 0)
     with torch.inference_mode():
         alone = explain(images[[2]], 0)
+    for entry in ("core.logits.Logits.forward", "kernels.program.Program._run", "core.probe.Probe.noise"):
+        monkeypatch.setattr(f"xaibench.{entry}", lambda *_: torch.rand(1).item() / 0)
+    with pytest.raises(ZeroDivisionError) if name != "edges" else contextlib.nullcontext():
+        explain(images, 0)
 
     assert together.shape == images.shape and together.abs().sum() > 0
     torch.testing.assert_close(alone[0], together[2], atol=1e-5, rtol=1e-3)
@@ -165,16 +179,16 @@ def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name,
     assert all(p.requires_grad and p.grad is None for p in model.parameters())
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(METHODS) - {"lrp", "gradcam", "captum_gradcam", "captum_guided_backprop"})
-)
+@pytest.mark.parametrize("name", sorted(set(METHODS) - NEED_A_GRID_OR_RELU))
 def test_padding_changes_nothing(name):
     """The core is free of any modality: here it explains masked sequences of embeddings."""
     model, x = initialised(Sequence()), torch.randn(2, 6, 4)
+    background = torch.randn(3, 6, 4)
     mask = torch.arange(6) < torch.tensor([[4], [6]])
 
     def maps(x, mask):
         features = torch.where(mask, torch.arange(mask.shape[1]), -1)[..., None]
-        return explainer(model, name, features=features, modality="table")(x, 1, context={"mask": mask})
+        options = {"features": features, "modality": "table", "background": background[:, : x.shape[1]]}
+        return explainer(model, name, **options)(x, 1, context={"mask": mask})
 
     torch.testing.assert_close(maps(x, mask)[0, :4], maps(x[:1, :4], mask[:1, :4])[0], atol=1e-5, rtol=1e-3)

@@ -1,6 +1,7 @@
 """Whatever a model returns is explained as logits, and wrong arguments are refused by name."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -65,6 +66,14 @@ def test_unusual_modules_and_inputs():
     expected = Explainer(mlp(), "saliency")(x)
     for model, inputs in [(nn.DataParallel(mlp()), x), (mlp(), x.double().numpy()), (mlp().half(), x.half())]:
         assert distance(Explainer(model, "saliency")(inputs), expected) < 1e-2
+
+
+def test_pandas_objects_are_read_by_position():
+    x, target = torch.randn(3, 6), pd.Series([0, 2, 1], index=[13, 2, 7])
+    explain = Explainer(mlp(), "input_x_gradient")
+    torch.testing.assert_close(
+        explain(pd.DataFrame(x.numpy(), index=target.index), target), explain(x, [0, 2, 1])
+    )
 
 
 def test_a_model_that_overwrites_its_input_spoils_nothing():
@@ -132,5 +141,6 @@ def test_score_agrees_with_compare_and_neither_writes_files(cnn, images, tmp_pat
         "high",
         "n",
         "rank",
+        "flag",
     ]
     assert not list(tmp_path.iterdir())

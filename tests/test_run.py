@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import xaibench
 from tests.conftest import edit, save_image
@@ -116,12 +117,7 @@ def test_a_rerun_computes_only_what_is_new(suite, plugins):
         ("mine.py", "(power * POWER)", "(power * POWER * 2)", ["bright"]),
         ("mine.py", "probe.x * 2", "probe.x * 3", ["logged"]),
         ("mine.py", "scores.amax", "scores.amin", ["bright", "logged", "random"]),
-        (
-            "mine.py",
-            "+ 0",
-            "+ 1",
-            ["bright", "logged", "random"],
-        ),  # shared code: any plugin in the file may use it
+        ("mine.py", "+ 0", "+ 1", ["bright"]),
         ("helper.py", "1", "20", ["bright", "logged", "random"]),
         ("suite.yaml", "- bright", "- {name: bright, power: 2}", ["bright"]),
         ("suite.yaml", "- bright", "- {name: bright, label: renamed}", []),
@@ -146,11 +142,83 @@ def test_a_changed_image_is_recomputed_alone(suite, plugins):
     assert len(Path("calls.txt").read_text()) == 7
 
 
-def test_values_that_a_plugin_loads_are_part_of_its_key(suite, plugins):
-    edit(plugins, "from helper import POWER", "POWER = float(open('power.txt').read())")
-    for power, expected in [("1", ["bright", "logged", "random"]), ("2", ["bright"])]:
+LOAD = "float(open('power.txt').read())"
+
+
+@pytest.mark.parametrize(
+    ("definition", "use"),
+    [
+        (f"POWER = {LOAD}", "POWER"),
+        (f"K = {LOAD}\ndef get(): return K", "get()"),
+        (f"class Settings:\n    k = {LOAD}", "Settings.k"),
+        (f"import types\nS = types.SimpleNamespace(k=[{LOAD}])", "S.k[0]"),
+        ("import helper", "helper.loaded()"),
+    ],
+)
+def test_values_that_a_plugin_loads_are_part_of_its_key(suite, plugins, definition, use):
+    edit(suite.parent / "helper.py", "POWER = 1", f"K = {LOAD}\ndef loaded(): return K")
+    edit(plugins, "power * POWER", use)
+    edit(plugins, "from helper import POWER", definition)
+    for power, expected in [("1", ["bright", "logged", "random"]), ("1", []), ("2", ["bright"])]:
         Path("power.txt").write_text(power)
         assert computed(suite, samples=2) == expected
+
+
+def test_a_file_named_by_a_parameter_is_part_of_the_key(suite, plugins):
+    edit(plugins, "power: float = 1.0", "power: __import__('pathlib').Path")
+    edit(plugins, "power * POWER", "float(power.read_text())")
+    edit(suite, "- bright", "- {name: bright, power: power.txt}")
+    for power, expected in [("1", ["bright", "logged", "random"]), ("1", []), ("2", ["bright"])]:
+        (suite.parent / "power.txt").write_text(power)
+        assert computed(suite, samples=2) == expected
+
+
+def test_a_model_is_known_by_its_behaviour_too(suite):
+    hook = f"net.register_forward_hook(lambda _, x, z, t={LOAD}: z * t)"
+    edit(suite.parent / "models.py", "def tiny():\n    preprocess", "preprocess")
+    edit(
+        suite.parent / "models.py", "    return", f"def tiny():\n    net = residual()\n    {hook}\n    return"
+    )
+    edit(suite.parent / "models.py", "Classifier(residual()", "Classifier(net")
+    for power, expected in [("1", ["random"]), ("1", []), ("9", ["random"])]:
+        Path("power.txt").write_text(power)
+        assert computed(suite, samples=2, methods="random") == expected
+
+
+def test_a_plugin_that_cannot_be_cached_is_named(suite, plugins, capsys):
+    edit(plugins, "from helper import POWER", "NUMBERS = (n for n in range(1, 99))")
+    edit(plugins, "power * POWER", "next(NUMBERS)")
+    run(suite, samples=2)
+    assert computed(suite, samples=2) == ["bright"]
+    assert "Results of bright are not cached: it uses a generator" in capsys.readouterr().err
+
+
+def test_rules_and_background_recompute_only_the_methods_that_use_them(suite, plugins):
+    edit(
+        plugins,
+        "def lift",
+        "@xaibench.rule('relu')\ndef relu(relevance, output, a):\n    return 1 * relevance\n\n\ndef lift",
+    )
+    options = {"methods": "lrp,deep_shap,saliency", "samples": 2}
+    before = values(run(suite, **options), "lrp", "peak")
+    assert computed(suite, **options) == []
+    edit(plugins, "1 * relevance", "2 * relevance")
+    again = run(suite, **options)
+    assert again.manifest["boards"][0]["computed"] == ["lrp"]
+    assert values(again, "lrp", "peak") == pytest.approx(8 * before, rel=0.02)  # three ReLUs
+    edit(suite, "name: tiny", "name: tiny\nbackground: 2")
+    assert computed(suite, **options) == ["deep_shap"]
+
+
+def test_explain_draws_maps_side_by_side(suite, command):
+    photos, model = suite.parent / "photos", f"{suite.parent}/models.py:tiny"
+    methods = "lrp,deep_shap,captum_guided_backprop"
+    status, output = command("explain", model, photos / "cat", photos / "dog/1.png", "--methods", methods)
+    assert status == 0 and "captum_guided_backprop: not applicable" in output
+    assert Image.open("explanation.png").size == (4 * 231, 4 * 286)
+    for wrong, hint in [(["nope.png"], "no file nope.png"), ([photos, "--target", 9], "between 0 and 4")]:
+        status, output = command("explain", model, *wrong)
+        assert status == 2 and hint in output
 
 
 def test_a_damaged_cache_is_computed_again(suite, plugins):
@@ -222,9 +290,9 @@ def test_format_1_opens_whole(tmp_path):
 
     stored = Path(__file__).parent / "stored" / "format-1"
     result = xaibench.Result.load(stored)
-    written = pd.read_csv(stored / "leaderboard.csv")
+    written = pd.read_csv(stored / "leaderboard.csv", dtype={"flag": str})
     pd.testing.assert_frame_equal(
-        result.leaderboard.astype({"rank": float}), written, check_dtype=False, rtol=1e-5
+        result.leaderboard.astype({"rank": float}), written.fillna({"flag": ""}), check_dtype=False, rtol=1e-5
     )
     write_report(result, tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text().count("data:image/png") == len(result.pictures) == 6

@@ -44,7 +44,7 @@ def test_each_method_gets_one_run_and_a_rerun_adds_none(suite):
     assert logged == pytest.approx([row["mean"], row["low"], row["high"], 6])
     assert (
         ig.data.params["method.steps"] == "4"
-        and runs["lrp"].data.params["method.composite"] == "epsilon_plus"
+        and runs["lrp"].data.params["method.composite"] == "strong_gamma"
     )
     assert [point.step for point in client.get_metric_history(ig.info.run_id, "deletion_curve")] == list(
         range(17)
@@ -62,6 +62,15 @@ def test_each_method_gets_one_run_and_a_rerun_adds_none(suite):
     edit(suite, "steps: 4", "steps: 5")
     xaibench.run(suite)
     assert [name for name, run in ids().items() if run != first[name]] == ["ig"]
+
+
+def test_pictures_follow_a_moved_results_folder(suite):
+    xaibench.run(suite, methods="random", out="before")
+    shutil.move("before", "after move")
+    xaibench.run(suite, methods="saliency", out="after move")
+    client, runs = runs_in(embedded("after move"))
+    assert [len(client.list_artifacts(run.info.run_id, "heatmaps")) for run in runs.values()] == [4, 4]
+    assert not Path("before").exists()
 
 
 def test_a_dead_server_loses_nothing_and_the_ui_serves_what_is_published_later(suite, command, monkeypatch):

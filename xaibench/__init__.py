@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Classifier", "Column", "Explainer", "InputError", "Measure", "NotApplicable", "Probe", "Result",
-    "Sample", "compare", "dataset", "method", "metric", "model", "publish", "register_captum", "rule", "run", "score",
+    "Sample", "compare", "dataset", "method", "metric", "model", "publish", "register_captum",
+    "rule", "run", "score",
 ]  # fmt: skip
 _MODULES = [
     "errors",

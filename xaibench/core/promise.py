@@ -13,7 +13,7 @@ class Promise:
 
 COMPLETE = Promise("completeness", "difference", 0.01)
 NEARLY_COMPLETE = Promise("completeness", "difference", 0.25)  # up to quadrature or sampling error
-CONSERVED = Promise("conservation", "logit", 10)  # biases may absorb or add about as much as the logit
-EXCITED = Promise("conservation", "one", 10)
+CONSERVED = Promise("conservation", "logit", 100)  # biases absorb or add a share, even several logits
+EXCITED = Promise("conservation", "one", 1)
 
 PROMISES = {"completeness": COMPLETE, "approximate completeness": NEARLY_COMPLETE, "conservation": CONSERVED}

@@ -1,12 +1,10 @@
 """Fingerprints of the values that code depends on: weights, settings, and whatever a plugin has loaded."""
 
 import inspect
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
 from enum import Enum
-from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,7 +17,7 @@ from xaibench.core.digest import digest
 from xaibench.core.provenance import is_installed, unrepeatable
 
 _PLAIN = bool | int | float | str | bytes | Tensor | np.ndarray | np.generic | None
-_NAMED_BY_REPR = Enum | range | slice | re.Pattern | torch.device | torch.dtype | logging.Logger
+_NAMED_BY_REPR = Enum | re.Pattern | torch.dtype
 MOST_OBJECTS = 100_000
 
 
@@ -63,8 +61,9 @@ class _Reader:
         self.names: set[str] = set()  # that the code read so far mentions
 
     def read(self, value: Any) -> Any:
-        if isinstance(value, _PLAIN | Path) and getattr(value, "dtype", None) != np.dtype(object):
-            return value
+        if isinstance(value, _PLAIN | Path):
+            holds_objects = isinstance(value, np.ndarray) and value.dtype == object
+            return self.read(value.tolist()) if holds_objects else value  # type: ignore[union-attr]
         if isinstance(value, _NAMED_BY_REPR):
             return repr(value)
         if id(value) in self.seen and not isinstance(value, ModuleType):
@@ -103,15 +102,19 @@ class _Reader:
             return self.read(list(value.items()))
         if isinstance(value, nn.Module):
             return [module_digest(value), self.read(type(value))]
-        if isinstance(value, partial):
-            return self.read([value.func, value.args, value.keywords])
         if isinstance(value, property):
             return self.read(value.fget)
         if hasattr(value, "__func__"):  # a bound, static or class method
             return self.read([value.__func__, getattr(value, "__self__", None)])
-        if not getattr(value, "__dict__", None) and not self._is_own(type(value).__module__):
-            raise _Opaque(type(value).__name__)
-        return self.read([type(value), getattr(value, "__dict__", None), _slots(value)])
+        try:  # how pickle would see it: the whole state, or an error
+            state = value.__reduce_ex__(4)
+        except Exception:
+            raise _Opaque(type(value).__name__) from None
+        return (
+            state
+            if isinstance(state, str)
+            else self.read([*state[:3], *(list(items or ()) for items in state[3:5])])
+        )
 
     def _is_own(self, module: str) -> bool:
         package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
@@ -120,10 +123,6 @@ class _Reader:
         return package == self.own_package or bool(
             file and Path(file).is_file() and not is_installed(Path(file))
         )
-
-
-def _slots(value: object) -> list[object]:
-    return [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
 
 
 def _is_setting(value: object) -> bool:

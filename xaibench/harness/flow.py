@@ -22,19 +22,19 @@ if TYPE_CHECKING:
 @dataclass
 class RelevanceFlow:
     relevance: dict[str, Tensor]  # at the output of each layer asked for, and at "input"
-    conservation: pd.DataFrame  # from output to input, by sample: the share of the logit that reaches a layer
+    conservation: pd.DataFrame  # from output to input, by sample: the relevance that reaches a layer
 
     def plot(self) -> "Figure":
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(max(6, 0.17 * len(self.conservation)), 4.5), layout="constrained")
         axes = figure.subplots()
-        axes.axhline(1, color="grey", linewidth=0.8)
+        axes.axhline(0, color="grey", linewidth=0.8)
         axes.plot(self.conservation.to_numpy(), marker=".")
         axes.set_xticks(
             range(len(self.conservation)), self.conservation.index, rotation=90, fontsize=7, parse_math=False
         )
-        axes.set(ylabel="relevance / logit", title="Relevance that reaches each layer; one line per sample")
+        axes.set(ylabel="total relevance", title="Relevance that reaches each layer; one line per sample")
         return figure
 
 
@@ -60,9 +60,8 @@ def _follow(
                 step.layer, sum(float(part.sum()) for part in tree_leaves(list(signals.values())))
             )
 
-    lrp = prepare_lrp(one, composite, rules)
-    found["input"] = lrp(one.x, one.batch.context, one.target, *input_bounds(one, low, high), False, watch)
+    lrp, (lowest, highest) = prepare_lrp(one, composite, rules), input_bounds(one, low, high)
+    found["input"] = lrp(one.x, one.batch.context, one.target, lowest, highest, watch=watch)
     for name in set(layers) - found.keys():
         raise NotApplicable(f"no relevance passes through {name!r}: it computes nothing, or only a gate")
-    totals["input"], logit = float(found["input"].sum()), float(one.logit())
-    return found, {name: total / logit for name, total in totals.items()}
+    return found, {"logit": float(one.logit()), **totals, "input": float(found["input"].sum())}

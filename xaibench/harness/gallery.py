@@ -60,7 +60,7 @@ def _row(board: Board, position: int, methods: list[Choice]) -> list[Panel]:
         (outcome,) = each_or_alone(lambda _, method=method: explain(method, probe), [0]).values()  # type: ignore[misc]
         if isinstance(outcome, Explanation):
             total, promised = outcome.check["total"], outcome.check["promised"]
-            summed = f"sum {total:.3g} of {promised:.3g}" if method.entry.promise else ""
+            summed = f"sum {total:.3g} vs {promised:.3g}" if method.entry.promise else ""
             row.append((f"{method.label}\n{summed}", shard.draw(position, outcome.dense) or ""))
         else:
             row.append((f"{method.label}\n", outcome))

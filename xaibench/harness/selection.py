@@ -30,7 +30,7 @@ class Selection:
 
 
 def select(dataset: Choice, samples: list[Sample], suite: Suite, say: Say) -> Selection:
-    """The first readable samples, and the last as background. An unreadable one is left out for all methods."""
+    """The first readable samples, and the last as background. Unreadable ones are left out for all."""
     chosen, left_out = _readable(samples, suite.samples)
     for name, reason in left_out.items():
         say(f"Left out {name}: {reason}")

@@ -65,7 +65,8 @@ def load_suite(
 ) -> Suite:
     """`replacements` stand in for the suite's `models`, `methods` and `metrics`."""
     path = _locate(suite)
-    return build_suite(*_read(path), path.stem, files, samples, **replacements)
+    given, place = _read(path)
+    return build_suite(given, place, path.stem, files, samples, **replacements)
 
 
 def build_suite(

@@ -79,7 +79,7 @@ def as_background(given: Any, batch: Batch) -> Tensor | None:
     samples = as_tensor(given, "background", batch.x.device).to(batch.x)
     if samples.shape[1:] != batch.x.shape[1:] or not len(samples) or not samples.isfinite().all():
         raise InputError(
-            f"background must be a batch of finite samples like the inputs, not of shape {list(samples.shape)}"
+            f"background must be finite samples like the inputs, not of shape {list(samples.shape)}"
         )
     return samples
 

@@ -94,13 +94,15 @@ def _simplify(node: fx.Node) -> None:
     if node.target._schema.is_mutable:
         pure = getattr(aten, node.target.overloadpacket.__name__.removesuffix("_"), None)
         node.target = getattr(pure, node.target._overloadname, node.target)
-    if node.target == aten.view.default:
+    if node.target in (aten.view.default, aten._unsafe_view.default):
         node.target = aten.reshape.default
     if node.target == aten._native_batch_norm_legit_no_training.default:  # the functional form's BatchNorm
         node.target, node.args = aten.batch_norm.default, (*node.args[:5], False, *node.args[5:], False)
         node.meta["val"] = node.meta["val"][0]
         for first_output in list(node.users):
             first_output.replace_all_uses_with(node)
+    if node.target == aten.copy.default:  # an assignment's new values; it has no derivative of its own
+        node.target, node.args = aten.expand_as.default, (node.args[1], node.args[0])
     if node.target in _COPIES or (node.target in _DROPOUTS and not node.args[2]):
         node.replace_all_uses_with(node.all_input_nodes[0])
 

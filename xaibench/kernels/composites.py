@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Required, TypedDict
 
 from annotated_types import Ge, Gt, Len
 
-from xaibench.kernels.capture import aten
+from xaibench.kernels import operations as ops
+from xaibench.kernels.affine import Scale
 from xaibench.kernels.program import Program
 from xaibench.kernels.step import Step
 
@@ -18,6 +19,7 @@ CompositeName = Literal[
     "montavon",
     "deep_taylor",
     "gamma",
+    "strong_gamma",
     "attnlrp",
     "cp_lrp",
 ]
@@ -91,8 +93,8 @@ def _deep_taylor(layer: Layer) -> RuleSpec:
     return {"rule": "z_plus" if not layer.first else "w_square" if layer.dense else "z_box"}
 
 
-def _gamma(layer: Layer) -> RuleSpec:
-    return {"rule": "gamma", "gamma": 1.0}
+def _strong_gamma(layer: Layer) -> RuleSpec:
+    return {"rule": "zero"} if layer.dense else {"rule": "gamma", "gamma": 100.0}
 
 
 def _transformer(layer: Layer) -> RuleSpec:
@@ -107,7 +109,8 @@ COMPOSITES = {
     "epsilon_gamma_box": Composite(_epsilon_gamma_box),
     "montavon": Composite(_montavon, max_pool_as_average=True),
     "deep_taylor": Composite(_deep_taylor),
-    "gamma": Composite(_gamma),
+    "gamma": Composite(lambda _: {"rule": "gamma"}),
+    "strong_gamma": Composite(_strong_gamma),
     "attnlrp": Composite(_transformer, through_attention=True),
     "cp_lrp": Composite(_transformer),
 }
@@ -115,7 +118,15 @@ COMPOSITES = {
 
 def choose_composite(program: Program) -> str:
     """What `auto` stands for; docs/lrp.md has the measurements behind it."""
-    kinds = {step.kind for step in program.steps}
-    if aten.softmax in kinds:
+    steps = [step for step in program.steps if step.inputs]
+    if any(step.kind in ops.CONTRACTIONS and len(step.inputs) == 2 for step in steps):
         return "attnlrp"
-    return "epsilon_plus" if any(step.is_convolution for step in program.steps) else "epsilon"
+    if not any(step.is_convolution for step in steps):
+        return "epsilon"
+    if any(step.kind in ops.SCALES for step in steps):  # per-sample normalisation, as in ConvNeXt
+        return "gamma"
+    # z+ loses the relevance of an output with no positive contribution, which is common where outputs
+    # have few inputs. A large gamma is z+ for positive outputs and its mirror image for negative ones.
+    narrow = any(isinstance(step.op, Scale) or getattr(step.op, "groups", 1) > 1 for step in steps)
+    smooth = any(step.kind in ops.ELEMENT_WISE and not step.is_rectifier for step in steps)
+    return "strong_gamma" if narrow or smooth else "epsilon_plus"

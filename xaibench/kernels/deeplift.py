@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.functional import jvp
 from torch.utils._pytree import tree_leaves
 
 from xaibench.errors import NotApplicable
@@ -55,7 +56,7 @@ def _secant_for(step: Step) -> Secant | None:
         factors = sum(any(argument is node for node in step.inputs) for argument in tree_leaves(step.args))
         if factors <= 2:
             return _midpoint if factors == 2 else None
-    elif isinstance(step.op, Affine) or step.kind in ops.MOVES | ops.JOINS | ops.SUMS | ops.AVERAGES:
+    elif isinstance(step.op, Affine) or step.kind in ops.MOVES | ops.JOINS | ops.MIXTURES:
         return None
     elif step.kind in ops.ELEMENT_WISE and len(step.inputs) == 1:
         return _rescale
@@ -91,7 +92,7 @@ def _both_winners(
         return tree_leaves(operation(*arguments))[0]
 
     changes = tuple(x - x0 for x, x0 in zip(inputs, references, strict=True))
-    (y, own), (y0, other) = (torch.func.jvp(values, tuple(end), changes)[:2] for end in (inputs, references))
+    (y, own), (y0, other) = (jvp(values, tuple(end), changes) for end in (inputs, references))
     weight = ((y - y0 - other) / (own - other)).nan_to_num(0.5).clamp(0, 1)
     ends = [by_autograd(values, *end)[1] for end in (inputs, references)]
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.node import map_aggregate, map_arg
+from torch.fx.node import map_arg
 from torch.fx.proxy import GraphAppendingTracer
+from torch.utils._pytree import tree_map_only
 
 from xaibench.kernels.capture import Trace, aten, named_arguments, needed_for
 
@@ -28,15 +29,8 @@ def expanded(trace: Trace) -> Trace:
     inputs = [trace.x, *trace.context.values(), *trace.weights, *trace.constants]
     new: dict[fx.Node, Any] = {node: graph.node_copy(node) for node in inputs}
     for node in trace.operations:
-        result = None
-        if expansion := _EXPANSIONS.get(getattr(node.target, "overloadpacket", None)):
-            tracer = _Tracer(graph, node)
-            given = map_arg(
-                named_arguments(node.target, node.args, node.kwargs), lambda n: tracer.proxy(new[n])
-            )  # noqa: B023
-            result = expansion(**given)
-        if result is not None:
-            new[node] = map_aggregate(result, lambda value: value.node)
+        if (result := _expand(node, graph, new)) is not None:
+            new[node] = result
         elif node.args and isinstance(node.args[0], fx.Node) and isinstance(new[node.args[0]], tuple):
             new[node] = new[node.args[0]][node.args[1]]  # one of an expansion's outputs
         else:
@@ -52,6 +46,17 @@ def expanded(trace: Trace) -> Trace:
     )
 
 
+def _expand(node: fx.Node, graph: fx.Graph, new: dict[fx.Node, Any]) -> Any:
+    """Append the node's expansion to `graph`. Returns its output node, a tuple of them, or None."""
+    expansion = _EXPANSIONS.get(getattr(node.target, "overloadpacket", None))
+    if expansion is None:
+        return None
+    tracer = _Tracer(graph, node)
+    arguments = named_arguments(node.target, node.args, node.kwargs)
+    result = expansion(**tree_map_only(fx.Node, lambda read: tracer.proxy(new[read]), arguments))
+    return tree_map_only(fx.Proxy, lambda value: value.node, result)
+
+
 class _Tracer(GraphAppendingTracer):
     """Records Python's operators and tensor methods as ATen operations of the layer being expanded."""
 
@@ -59,7 +64,7 @@ class _Tracer(GraphAppendingTracer):
         super().__init__(graph)
         self.modules = original.meta.get("nn_module_stack", {})
 
-    def create_node(self, kind: str, target: Any, args: Any, kwargs: Any, *_: Any, **__: Any) -> fx.Node:  # type: ignore[override]
+    def create_node(self, kind: str, target: Any, args: Any, kwargs: Any, *_: Any, **__: Any) -> fx.Node:
         op = (
             target
             if hasattr(target, "overloadpacket")

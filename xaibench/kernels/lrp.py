@@ -153,7 +153,7 @@ class Lrp:
                 return rules.factors
         elif step.is_plain_sum:
             return rules.skip_connection(self.dtype)
-        elif step.kind in ops.SUMS | ops.AVERAGES | {aten.softmax}:
+        elif step.kind in ops.MIXTURES | {aten.softmax}:
             return rules.by_value
         raise NotApplicable(
             f"LRP has no rule for the operation '{step.name}' in {step.layer}; add one with xaibench.rule"
@@ -179,7 +179,7 @@ def _raw_nodes(program: Program) -> set[fx.Node]:
         if (
             step.inputs
             and raw.issuperset(step.inputs)
-            and (by_constant or step.kind in _ROUTING | ops.AVERAGES)
+            and (by_constant or step.kind in _ROUTING | ops.AVERAGES | ops.CUBIC_RESAMPLINGS)
         ):
             raw.add(step.node)
     return raw

@@ -9,17 +9,18 @@ def _named(*lines: str) -> set[object]:
     return {getattr(aten, name) for line in lines for name in line.split()}
 
 
-# Each output is a copy of one input element, or a constant.
+# Each output is a copy of one input element.
 MOVES = {operator.getitem} | _named(
-    "reshape reshape_as view_as _unsafe_view flatten unflatten squeeze unsqueeze permute transpose t movedim",
-    "swapaxes numpy_T mT expand expand_as repeat repeat_interleave tile select slice narrow index index_select",
-    "gather split split_with_sizes tensor_split chunk unbind roll flip unfold im2col pixel_shuffle pixel_unshuffle",
-    "channel_shuffle to _to_copy type_as upsample_nearest1d upsample_nearest2d upsample_nearest3d",
+    "reshape reshape_as view_as flatten unflatten squeeze unsqueeze permute transpose t movedim swapaxes",
+    "numpy_T mT expand expand_as repeat repeat_interleave tile select slice narrow index index_select gather",
+    "split split_with_sizes tensor_split chunk unbind roll flip unfold im2col to _to_copy type_as",
+    "pixel_shuffle pixel_unshuffle channel_shuffle upsample_nearest1d upsample_nearest2d upsample_nearest3d",
     "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
 )
 # Likewise, from several inputs or with constants among them.
 JOINS = _named(
-    "cat concat concatenate stack pad constant_pad_nd where masked_fill copy slice_scatter select_scatter tril triu"
+    "cat concat concatenate stack pad constant_pad_nd where masked_fill tril triu",
+    "slice_scatter select_scatter",
 )
 # Each output is a copy of whichever input element wins.
 SELECTIONS = _named(
@@ -31,7 +32,9 @@ AVERAGES = _named(
     "mean sum avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d",
     "upsample_linear1d upsample_bilinear2d upsample_trilinear3d _upsample_bilinear2d_aa col2im",
 )
-SUMS = _named("add sub rsub upsample_bicubic2d _upsample_bicubic2d_aa")
+CUBIC_RESAMPLINGS = _named("upsample_bicubic2d _upsample_bicubic2d_aa")
+SUMS = _named("add sub rsub")
+MIXTURES = AVERAGES | CUBIC_RESAMPLINGS | SUMS
 SCALINGS = _named("mul div neg")
 # Linear in each argument: with a constant or context as the other, they are plain linear maps.
 CONTRACTIONS = _named("matmul bmm mm einsum linear conv1d conv2d conv3d")
@@ -40,8 +43,8 @@ CONTRACTIONS = _named("matmul bmm mm einsum linear conv1d conv2d conv3d")
 GATES = _named("sigmoid hardsigmoid")
 SCALES = _named("sqrt rsqrt reciprocal")  # of a variance or a norm
 ACTIVATIONS = _named(
-    "relu relu6 hardtanh leaky_relu prelu rrelu elu selu celu gelu silu mish hardswish softplus tanh threshold",
-    "softshrink hardshrink log_sigmoid clamp clamp_min clamp_max clip abs square pow exp erf",
+    "relu relu6 hardtanh leaky_relu prelu rrelu elu selu celu gelu silu mish hardswish softplus tanh",
+    "threshold softshrink hardshrink log_sigmoid clamp clamp_min clamp_max clip abs square pow exp erf",
 )
 ELEMENT_WISE = GATES | SCALES | ACTIVATIONS
 

@@ -38,8 +38,9 @@ class Program:
             for node in step.inputs:
                 self._readers[node].append(step)
                 self._readers[step.node] = []
-        for node, step in {node: step for step in self.steps for node in step.reads}.items():
-            step.expired.append(node)
+        last_readers = {node: step for step in self.steps for node in step.reads}
+        for node, reader in last_readers.items():
+            reader.expired.append(node)
         _reuse_memory(self.steps)
 
     @property

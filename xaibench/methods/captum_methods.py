@@ -50,7 +50,7 @@ def attribute(probe: Probe, algorithm: Any, layer: str | None = None, **options:
         "baselines": probe.baseline,
         # Captum repeats extra arguments with the inputs; row numbers survive that, whatever the context.
         "additional_forward_args": torch.arange(len(probe), device=probe.x.device),
-        "feature_mask": probe.batch.features.remainder(probe.batch.width + 1).expand_as(probe.x),
+        "feature_mask": probe.batch.features.remainder(probe.batch.width + 1).expand_as(probe.x).contiguous(),
         "internal_batch_size": probe.engine.chunk,
         "perturbations_per_eval": probe.engine.chunk,
     }
@@ -143,7 +143,7 @@ def captum_lrp(probe: Probe) -> Tensor:
     def explain(part: Probe) -> Tensor:
         for module in part.module.modules():
             if isinstance(module, nn.Flatten | nn.Identity):  # Captum has no default even for these
-                module.rule = EpsilonRule()  # type: ignore[assignment]
+                module.rule = EpsilonRule()
         return attribute(part, "LRP")
 
     try:

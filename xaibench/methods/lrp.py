@@ -104,5 +104,5 @@ def _propagate(
 ) -> Tensor:
     probe.note_precision(lrp.dtype)
     probe.count(forward=len(probe), backward=len(probe))
-    arguments = probe.x, probe.batch.context, probe.target, *input_bounds(probe, low, high)
-    return probe.engine.in_chunks(partial(lrp, contrast=contrast), *arguments)
+    run, bounds = partial(lrp, contrast=contrast), input_bounds(probe, low, high)
+    return probe.engine.in_chunks(run, probe.x, probe.batch.context, probe.target, *bounds)

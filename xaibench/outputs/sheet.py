@@ -14,7 +14,7 @@ INCHES = 2.1
 
 def write_sheet(rows: list[list[tuple[str, bytes | str]]], path: Path) -> None:
     """Each panel has a title, and a PNG or the reason why there is none."""
-    figure = Figure(figsize=(INCHES * len(rows[0]), (INCHES + 0.35) * len(rows)), layout="constrained")
+    figure = Figure(figsize=(INCHES * len(rows[0]), (INCHES + 0.5) * len(rows)), layout="constrained")
     for line, panels in zip(figure.subplots(len(rows), len(rows[0]), squeeze=False), rows, strict=True):
         for axes, (title, content) in zip(line, panels, strict=True):
             axes.set_axis_off()

@@ -29,9 +29,8 @@ def class_indices(
         if len(texts) < outputs or max(map(int, texts)) < outputs:
             return _in_range({text: int(text) for text in texts}, outputs)
     if names is None and len(texts) == outputs:  # the order in which ImageFolder numbered them for training
-        say(
-            f"it has no class names, so its outputs are taken to be the labels in order: {', '.join(texts[:5])}{'...' * (outputs > 5)}"
-        )
+        order = ", ".join(texts[:5]) + "..." * (outputs > 5)
+        say(f"it has no class names, so its outputs are taken to be the labels in order: {order}")
         return {text: index for index, text in enumerate(texts)}
     if not any(matches.values()):
         say(f"no label, such as {texts[0]!r}, is one of its classes, so it runs unlabelled.")

@@ -73,7 +73,7 @@ def image_folder(
     classes = {path: name.partition("/")[0] for path, name in ids.items() if labels and "/" in name}
     if splits := sorted({name for name in classes.values() if name.casefold() in SPLITS}):
         raise InputError(
-            f"{folder / splits[-1]} is a split, not a class; name one split as the folder, or set `labels: false`"
+            f"{folder / splits[-1]} is a split, not a class: use it as the folder, or set `labels: false`"
         )
     if classes and len(classes) < len(ids):
         loose = next(name for path, name in ids.items() if path not in classes)
