@@ -152,6 +152,16 @@ def test_normalisation_inside_the_model_changes_nothing(cnn):
     assert distance(inside, Explainer(cnn, "lrp", low=-2, high=2, **options)((x - 0.5) / 0.25)) < 1e-4
 
 
+def test_a_position_embedding_absorbs_like_a_bias():
+    class Positioned(nn.Sequential):
+        def forward(self, x):
+            return self[0]((x + torch.arange(6.0).reshape(2, 3)).flatten(1))
+
+    weight, x = torch.randn(2, 6), torch.randn(3, 2, 3)
+    maps = Explainer(Positioned(linear(weight)), "lrp", modality="table", precision="float32")(x, 0)
+    assert distance(maps, x * weight[0].reshape(2, 3)) < 1e-4
+
+
 class Accumulating(nn.Module):
     def forward(self, x):
         return x.cumsum(1)

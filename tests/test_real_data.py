@@ -30,6 +30,15 @@ def test_ig_and_lrp_match_their_peers(data, architecture):
             assert distance(ours, zennit(x, target)) < 0.02
 
 
+@pytest.mark.parametrize("name", ["efficientnet_b0.ra_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k"])
+def test_lrp_beats_random_and_deeplift_is_complete_beyond_resnets(data, name):
+    options = {"models": f"timm:{name}", "methods": "lrp,deeplift", "metrics": "fidelity", "samples": 8}
+    result = xaibench.run("architectures", data=data, track=False, **options)
+    fidelity = result.leaderboard.query("metric == 'fidelity'").set_index("method")
+    assert fidelity.loc["lrp", "low"] > fidelity.loc["random", "high"]
+    assert result.residuals.query("method == 'deeplift'")["residual"].abs().max() < 1e-3
+
+
 def test_lrp_gradcam_and_occlusion_beat_random_on_32_images(data):
     methods = ["lrp", "gradcam", "occlusion"]
     result = xaibench.run("imagenet", data=data, methods=methods, metrics=["fidelity"], track=False)

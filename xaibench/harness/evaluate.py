@@ -85,7 +85,7 @@ def explain(method: Choice, probe: Probe) -> list[Explanation]:
 
 def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Explanation]) -> list[list[Row]]:
     """Each sample's rows: one per column of the metric."""
-    scores = _stack([explanation.scores for explanation in explanations]).to(probe.x)
+    scores = _stack([explanation.scores.to(probe.x) for explanation in explanations])
     constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
     requested = {"explain": _explainer(method)} if metric.entry.wants("explain") else {}
     with seeded(probe.seeds("global")[0]):

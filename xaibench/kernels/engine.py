@@ -158,7 +158,8 @@ class Engine:
         if self.mixed:
             mixed = build(dtype=torch.bfloat16)
             example = (self.x, self.context, self._target, self.x.min(), self.x.max())
-            if _agree(mixed(*example), exact(*example), LRP_TOLERANCE):
+            expected = exact(*example)
+            if expected.any() and _agree(mixed(*example), expected, LRP_TOLERANCE):  # a blank proves nothing
                 return mixed
         return exact
 

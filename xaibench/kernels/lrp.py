@@ -88,11 +88,8 @@ class Lrp:
 
         def start(logits: Tensor) -> Tensor:
             value = torch.ones_like(logits) if self.excitation else logits
-            return (
-                torch.zeros_like(logits)
-                .scatter(1, target[:, None], value.gather(1, target[:, None]))
-                .to(self.dtype)
-            )
+            is_target = torch.arange(logits.shape[1], device=x.device) == target[:, None]
+            return value.where(is_target, 0).to(self.dtype)
 
         return self.program.backward(x, context, chosen, start, watch=watch).to(x.dtype)
 
@@ -172,28 +169,28 @@ def _last_layers(program: Program) -> list[Step]:
 
 
 def _raw_nodes(program: Program) -> set[fx.Node]:
-    """The input, at most rearranged, or scaled and shifted by constants."""
-    raw = {program.trace.x}
+    """The input, at most rearranged, resized or normalised."""
+    raw, resizing = {program.trace.x}, ops.AVERAGES | ops.CUBIC_RESAMPLINGS
     for step in program.steps:
-        by_constant = step.kind in ops.SCALINGS | ops.SUMS and len(step.inputs) == 1
-        if (
-            step.inputs
-            and raw.issuperset(step.inputs)
-            and (by_constant or step.kind in _ROUTING | ops.AVERAGES | ops.CUBIC_RESAMPLINGS)
-        ):
+        harmless = step.kind in _ROUTING | resizing or _normalises(step)
+        if harmless and step.inputs and raw.issuperset(step.inputs):
             raw.add(step.node)
     return raw
+
+
+def _normalises(step: Step) -> bool:
+    """It scales or shifts by one constant per channel; a position embedding has more."""
+    constants = [argument for argument in step.args if isinstance(argument, Tensor)]
+    per_channel = all(constant.squeeze().ndim <= 1 for constant in constants)
+    return step.kind in ops.SCALINGS | ops.SUMS and len(step.reads) == 1 and per_channel
 
 
 def _non_negative_nodes(program: Program) -> set[fx.Node]:
     found: set[fx.Node] = set()
     for step in program.steps:
-        joins_all = step.kind == aten.cat and all(
-            part in step.inputs for part in step.args[0] if part is not None
-        )
-        keeps_sign = (
-            joins_all or step.is_plain_sum or step.kind in ops.MOVES | ops.AVERAGES or "max_pool" in step.name
-        )
+        joins = step.kind == aten.cat and set(step.args[0]) == set(step.inputs)
+        pools = step.kind in ops.AVERAGES or "max_pool" in step.name
+        keeps_sign = joins or pools or step.is_plain_sum or step.kind in ops.MOVES
         if step.is_rectifier or (keeps_sign and step.inputs and found.issuperset(step.inputs)):
             found.add(step.node)
     return found
