@@ -1,18 +1,20 @@
 """The rule engine on every kind of operation and on whole architectures: sums that must come out."""
 
 import copy
+from functools import partial
 
 import pytest
 import timm
 import torch
 import torchvision
 import transformers
-from torch import nn
+from captum.attr import IntegratedGradients
+from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.families import enliven, remove_biases, residual
 from tests.networks import distance, initialised
-from xaibench import Explainer
+from xaibench import Explainer, NotApplicable
 
 
 class Around(nn.Module):
@@ -112,6 +114,54 @@ def test_each_operation_is_complete_and_conserving(name):
     remove_biases(model)
     for composite in ("cp_lrp", "gamma"):
         assert residual(model, x, "lrp", composite=composite) < 1e-3
+
+
+@pytest.mark.parametrize("method", ["lrp", "deeplift", "excitation_backprop"])
+def test_no_path_is_dropped_silently(method):
+    x = torch.randn(2, 5)
+    for operate, reason in [
+        (lambda h: h + torch.fft.fft(h).real, "'real'|'fft"),
+        (Tensor.detach, "no gradient"),
+    ]:
+        with pytest.raises(NotApplicable, match=reason):
+            Explainer(Around(operate), method)(x)
+
+
+def test_the_gradient_passes_through_complex_numbers():
+    model, x = initialised(Around(lambda h: torch.fft.rfft(h).abs())), torch.randn(2, 5).requires_grad_()
+    assert (
+        distance(Explainer(model, "ig")(x, 0), IntegratedGradients(model).attribute(x, target=0, n_steps=32))
+        < 0.01
+    )
+
+
+@pytest.mark.parametrize(
+    "dense",
+    [lambda h, w: torch.einsum("bti,oi->bto", h, w), lambda h, w: (w @ h.mT).mT, lambda h, w: h @ w.T],
+)
+def test_a_dense_layer_gets_its_rule_however_it_is_written(dense):
+    x, forms = (
+        torch.randn(3, 5),
+        (lambda h, layer: layer(h).relu(), lambda h, layer: dense(h, layer.weight).clamp(min=0)),
+    )
+    models = [initialised(Around(form, nn.Linear(6, 7, bias=False))) for form in forms]
+    for method, options in [("lrp", {"composite": "gamma"}), ("contrastive_eb", {}), ("guided_backprop", {})]:
+        torch.testing.assert_close(
+            *(Explainer(model, method, precision="float32", **options)(x) for model in models)
+        )
+
+
+@pytest.mark.parametrize(
+    "norm", [partial(functional.normalize, dim=-1), partial(functional.layer_norm, normalized_shape=[6])]
+)
+def test_deeplift_stays_small_when_a_normalisation_meets_a_zero_baseline(norm):
+    model, x = remove_biases(initialised(Around(norm))), torch.randn(4, 5)
+    assert residual(model, x, "deeplift") < 1e-3 and Explainer(model, "deeplift")(x).abs().max() < 10
+
+
+def test_relevance_inside_a_sequence_first_layer():
+    flow = Explainer(OPERATIONS["gru"](), "lrp").flow(torch.randn(3, 5), layers=["layers.0"])
+    assert flow.relevance["layers.0"].shape == (4, 3, 10)
 
 
 def test_attnlrp_is_its_modified_backward_pass_for_eager_and_fused_attention():

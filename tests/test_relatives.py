@@ -148,6 +148,22 @@ def test_gradcam_on_tokens_by_hand():
     assert distance(maps.sum(1, True), nn.functional.interpolate(coarse, 160, mode="bilinear")) < 1e-3
 
 
+@pytest.mark.parametrize("method", ["gradcam", "gradcam_avg", "cam"])
+@pytest.mark.parametrize("relu", [torch.relu, nn.ReLU(inplace=True)])
+def test_class_activation_maps_ignore_how_the_relu_is_written(method, relu, images):
+    class Functional(nn.Module):
+        def __init__(self, first, _, second, *rest):
+            super().__init__()
+            self.first, self.second, self.head, self.relu = first, second, rest[-1], relu
+
+        def forward(self, x):
+            return self.head(self.relu(self.second(self.relu(self.first(x)))).mean((2, 3)))
+
+    torch.testing.assert_close(
+        *(Explainer(model, method)(images) for model in (Functional(*plain_cnn()), plain_cnn()))
+    )
+
+
 def test_gradcam_avg_is_the_mean_over_layers(images):
     single = [Explainer(plain_cnn(), "gradcam", layer=layer)(images) for layer in ("1", "3")]
     torch.testing.assert_close(Explainer(plain_cnn(), "gradcam_avg")(images), sum(single) / 2)
@@ -166,6 +182,12 @@ def test_any_captum_class_registers_in_one_line(images):
     assert set(result.scores["status"]) == {"ok"}
     with pytest.raises(InputError, match="did you mean 'n_samples'"):
         xaibench.register_captum("typo", attr.ShapleyValueSampling, samples=2)
+    with pytest.raises(InputError, match="needs the option 'sliding_window_shapes'"):
+        xaibench.register_captum("bare", attr.Occlusion)
+    xaibench.register_captum("theirs_deep_shap", attr.DeepLiftShap)
+    x, background = torch.randn(2, 2, 6)
+    maps = (Explainer(mlp(), name, background=background)(x) for name in ("theirs_deep_shap", "deep_shap"))
+    torch.testing.assert_close(*maps)
 
 
 def test_residuals_are_stored_and_broken_promises_flagged():

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -18,6 +19,19 @@ _POOLS = {
     "mean",
 }
 _RESHAPES = {"flatten", "reshape", "view", "squeeze", "unsqueeze", "contiguous", "dropout", "neg", "cat"}
+_COMPLETIONS = {
+    "relu",
+    "relu6",
+    "leaky_relu",
+    "elu",
+    "gelu",
+    "silu",
+    "tanh",
+    "hardswish",
+    "mish",
+    "add",
+    "iadd",
+}
 _SQUASHES = {"softmax", "log_softmax", "sigmoid"}
 
 
@@ -49,6 +63,7 @@ class Grids:
     last: str | None
     stages: list[str]
     ends_in_pooled_linear: bool
+    trailing: dict[str, int]  # activations and sums outside any module that complete a layer's output
 
 
 def find_grids(outputs: list[Output], calls: list[str], convolved: list[torch.Size]) -> Grids:
@@ -57,7 +72,7 @@ def find_grids(outputs: list[Output], calls: list[str], convolved: list[torch.Si
     laid_out = {o: layout for o in outputs if uses[o.layer] == 1 and (layout := _layout(o.shape, convolved))}
     layouts = {output.layer: layout for output, layout in laid_out.items()}
     if not layouts:
-        return Grids({}, None, [], False)
+        return Grids({}, None, [], False, {})
     usable = list(laid_out)
     if laid_out[final := usable[-1]].prefix:
         # After the last attention, the class token no longer depends on the patches.
@@ -74,9 +89,16 @@ def find_grids(outputs: list[Output], calls: list[str], convolved: list[torch.Si
             for o in usable
             if re.sub(r"\d+", "", o.layer, count=1) == re.sub(r"\d+", "", last.layer, count=1)
         ]
-    head = [call for call in calls[last.calls_before :] if call not in _RESHAPES | _SQUASHES]
+    trailing = {
+        o.layer: len(list(takewhile(_COMPLETIONS.__contains__, calls[o.calls_before :]))) for o in usable
+    }
+    head = [
+        call
+        for call in calls[last.calls_before + trailing[last.layer] :]
+        if call not in _RESHAPES | _SQUASHES
+    ]
     pooled_linear = len(head) == 2 and head[0] in _POOLS and head[1] in ("linear", "conv2d")
-    return Grids(layouts, last.layer, stages, pooled_linear)
+    return Grids(layouts, last.layer, stages, pooled_linear, trailing)
 
 
 def _layout(shape: torch.Size | None, convolved: list[torch.Size]) -> Layout | None:

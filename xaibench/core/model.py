@@ -15,6 +15,8 @@ from xaibench.errors import InputError, NotApplicable, describe
 from xaibench.kernels.blocks import chunk_size, take
 from xaibench.kernels.engine import Engine, Precision
 
+MIXED_ABOVE_BYTES = 2**20  # of activations per sample; a smaller model gains nothing from bfloat16
+
 
 class Model:
     def __init__(
@@ -49,12 +51,15 @@ class Model:
         if key not in self._prepared:
             if self._original:
                 twin, anatomy = self._original.prepare(batch)
-                engine = Engine(self.module, twin.x, twin.context, twin.chunk, self.precision, twin)
+                engine = Engine(
+                    self.module, twin.x, twin.context, twin.chunk, "mixed" if twin.mixed else "float32", twin
+                )
             else:
                 x, context = batch.x[[0]], take(batch.context, [0])
                 anatomy = self._examine(x, context)
                 chunk = chunk_size(self.device, anatomy.largest_bytes, anatomy.total_bytes)
-                engine = Engine(self.module, x, context, chunk, self.precision)
+                precision = self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES else "float32"
+                engine = Engine(self.module, x, context, chunk, precision)
             self._prepared[key] = engine, anatomy
         return self._prepared[key]
 

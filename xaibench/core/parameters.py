@@ -23,7 +23,7 @@ class Checked:
 def check_layer(name: str | None, layers: Layers) -> None:
     """A layer that no model has is a mistake; one that only some lack leaves their cells unscored."""
     if name is not None and name not in layers:
-        raise InputError(unknown("layer", name, layers))
+        raise InputError(unknown("layer", name, filter(None, layers)))
 
 
 Count = Annotated[int, Ge(1)]

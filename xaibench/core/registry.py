@@ -99,7 +99,7 @@ def rule(operation: str) -> Callable[[Function], Function]:
 
     It returns the relevance of each input that depends on the model's input.
     """
-    return _register("rule", operation)
+    return _register("rule", operation.rpartition("::")[2])
 
 
 def custom_rules() -> dict[str, Callable[..., Any]]:

@@ -31,7 +31,13 @@ class Explanation:
 
 def attribute(method: Choice, probe: Probe) -> Tensor:
     """The method's map, shaped like the input."""
-    return _attribute(method, probe)[0]
+    return _finite(_attribute(method, probe)[0])
+
+
+def _finite(dense: Tensor) -> Tensor:
+    if not dense.isfinite().all():
+        raise FloatingPointError("the map holds NaN or infinity")
+    return dense
 
 
 def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
@@ -53,7 +59,7 @@ def _call(method: Choice, probe: Probe) -> Tensor:
     requested = {}
     if method.entry.wants("background"):
         if probe.background is None:
-            raise NotApplicable("it needs samples of the data: pass `background`")
+            raise NotApplicable("it needs other samples of the data, as `background`")
         requested["background"] = probe.background.clone()
     try:
         with seeded(probe.seeds("global")[0]):
@@ -69,10 +75,10 @@ def _call(method: Choice, probe: Probe) -> Tensor:
 def explain(method: Choice, probe: Probe) -> list[Explanation]:
     probe = replace(probe, notes={})
     dense, scores = _attribute(method, probe)
-    if not dense.isfinite().all():
-        raise FloatingPointError("the map holds NaN or infinity")
     own = [row[:count] for row, count in zip(scores, probe.batch.counts.tolist(), strict=True)]
-    totals = zip(dense.double().flatten(1).sum(1).tolist(), promised_totals(method, probe), strict=True)
+    totals = zip(
+        _finite(dense).double().flatten(1).sum(1).tolist(), promised_totals(method, probe), strict=True
+    )
     return [
         Explanation(
             row,

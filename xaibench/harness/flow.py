@@ -41,19 +41,24 @@ class RelevanceFlow:
 def relevance_flow(probe: Probe, layers: Sequence[str], parameters: Mapping[str, Any]) -> RelevanceFlow:
     # One sample at a time: inside a model, the batch need not be the first axis.
     samples = [_follow(probe.take([row]), layers, **parameters) for row in range(len(probe))]
-    relevance = {name: torch.cat([found[name] for found, _ in samples]) for name in samples[0][0]}
+    relevance = {
+        name: torch.cat([found[name][0] for found, _ in samples], axis)
+        for name, (_, axis) in samples[0][0].items()
+    }
     return RelevanceFlow(relevance, pd.DataFrame([totals for _, totals in samples]).T)
 
 
 def _follow(
     one: Probe, layers: Sequence[str], composite: str, rules: Any, low: float | None, high: float | None
-) -> tuple[dict[str, Tensor], dict[str, float]]:
-    found: dict[str, Tensor] = {}
+) -> tuple[dict[str, tuple[Tensor, int]], dict[str, float]]:
+    found: dict[str, tuple[Tensor, int]] = {}  # with the batch's axis
     totals: dict[str, float] = {}
 
     def watch(step: Step, signals: Mapping[fx.Node, Any]) -> None:
         for name in step.modules.keys() & set(layers) - found.keys():
-            found[name] = tree_leaves(signals[step.node])[0].to(one.x, copy=True)
+            sizes = tree_leaves(step.node.meta["val"])[0].shape
+            axis = next((axis for axis, size in enumerate(sizes) if not str(size).isdecimal()), 0)
+            found[name] = tree_leaves(signals[step.node])[0].to(one.x, copy=True), axis
         if isinstance(step.op, Affine):
             # Everything in flight counts, so that a skip connection does not look like a loss.
             totals.setdefault(
@@ -61,7 +66,7 @@ def _follow(
             )
 
     lrp, (lowest, highest) = prepare_lrp(one, composite, rules), input_bounds(one, low, high)
-    found["input"] = lrp(one.x, one.batch.context, one.target, lowest, highest, watch=watch)
+    found["input"] = lrp(one.x, one.batch.context, one.target, lowest, highest, watch=watch), 0
     for name in set(layers) - found.keys():
         raise NotApplicable(f"no relevance passes through {name!r}: it computes nothing, or only a gate")
-    return found, {"logit": float(one.logit()), **totals, "input": float(found["input"].sum())}
+    return found, {"logit": float(one.logit()), **totals, "input": float(found["input"][0].sum())}

@@ -39,7 +39,7 @@ def select(dataset: Choice, samples: list[Sample], suite: Suite, say: Say) -> Se
     labels = {sample.label for sample in samples}
     if None in labels and len(labels) > 1:
         raise dataset.place.error(f"only some samples of {dataset.label} have labels")
-    wanted = any(method.entry.wants("background") for method in suite.methods)
+    wanted = len(samples) > 1 and any(method.entry.wants("background") for method in suite.methods)
     background, _ = _readable(reversed(samples), suite.background if wanted else 0)
     first = next(iter(chosen.values())).data
     modality = modality_for(first.ndim + 1 if isinstance(first, Tensor) else 4)

@@ -116,6 +116,22 @@ class TransposedConvolution(Affine):
         return rows.reshape(*rows.shape, *[1] * (self.weight.ndim - 2))
 
 
+@dataclass(eq=False)
+class Contraction(Affine):
+    """Any other operation that is linear in its input and in one weight, such as an einsum."""
+
+    apply: Callable[[Tensor, Tensor, Tensor | None], Tensor]
+    convolves: bool
+
+    def __call__(self, a: Tensor) -> Tensor:
+        return self.apply(a, self.weight, self.bias)
+
+    def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
+        a = s.new_zeros(input_shape, requires_grad=True)
+        with torch.enable_grad():
+            return torch.autograd.grad(self(a), a, s)[0].contiguous()
+
+
 class Scale(Affine):
     """One weight and bias per channel: BatchNorm in eval mode."""
 

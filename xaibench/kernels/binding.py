@@ -5,10 +5,14 @@ from collections import Counter
 import torch
 from torch import Tensor, fx, nn
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves, tree_map
 
-from xaibench.kernels.affine import Affine, Convolution, Dense, Scale, TransposedConvolution
+from xaibench.kernels import operations as ops
+from xaibench.kernels.affine import Affine, Contraction, Convolution, Dense, Scale, TransposedConvolution
 from xaibench.kernels.capture import Trace, aten
 from xaibench.kernels.step import Step
+
+_FOLDABLE = Dense | Convolution | TransposedConvolution
 
 
 def bind(trace: Trace, module: nn.Module) -> list[Step]:
@@ -23,7 +27,7 @@ def bind(trace: Trace, module: nn.Module) -> list[Step]:
         step = Step(node, node.target, tuple(args), dict(kwargs))
         if not step.reads:
             constants[node] = step.call({})
-        elif len(step.reads) == 1 and (layer := _as_affine(step)):
+        elif len(step.reads) == 1 and (layer := _as_affine(step) or _as_contraction(step)):
             steps.append(Step(node, layer, tuple(step.reads), {}))
         else:
             steps.append(step)
@@ -52,6 +56,24 @@ def _as_affine(step: Step) -> Affine | None:
     ):
         return _convolution(step)
     return None
+
+
+def _as_contraction(step: Step) -> Contraction | None:
+    if step.kind not in ops.CONTRACTIONS:
+        return None
+    operands, bias = tree_leaves(step.args), step.arguments.get("bias")
+    weights = [operand for operand in operands if isinstance(operand, Tensor) and operand is not bias]
+    if len(weights) != 1 or sum(isinstance(operand, fx.Node) for operand in operands) != 1:
+        return None
+
+    def apply(a: Tensor, other_weight: Tensor, other_bias: Tensor | None) -> Tensor:
+        stand_ins = {id(step.reads[0]): a, id(weights[0]): other_weight}
+        stand_ins |= {} if bias is None else {id(bias): other_bias}  # type: ignore[dict-item]
+        return step.op(
+            *tree_map(lambda operand: stand_ins.get(id(operand), operand), step.args), **step.kwargs
+        )
+
+    return Contraction(weights[0], bias, apply, convolves=step.name.startswith("conv"))
 
 
 def _batch_norm(step: Step) -> Scale:
@@ -88,7 +110,7 @@ def _fold_scales(steps: list[Step], output: fx.Node) -> list[Step]:
     kept: dict[fx.Node, Step] = {}
     for step in steps:
         source = kept.get(step.reads[0])
-        if isinstance(step.op, Scale) and source and isinstance(source.op, Affine):
+        if isinstance(step.op, Scale) and source and isinstance(source.op, _FOLDABLE):
             same_axis = source.node.meta["val"].ndim == source.op.weight.ndim
             if same_axis and reader_count[source.node] == 1:
                 assert step.op.bias is not None

@@ -55,7 +55,7 @@ def _secant_for(step: Step) -> Secant | None:
     if step.kind in ops.SCALINGS | ops.CONTRACTIONS:
         factors = sum(any(argument is node for node in step.inputs) for argument in tree_leaves(step.args))
         if factors <= 2:
-            return _midpoint if factors == 2 else None
+            return None if factors < 2 else _midpoint if _scale_position(step) is None else _normalised
     elif isinstance(step.op, Affine) or step.kind in ops.MOVES | ops.JOINS | ops.MIXTURES:
         return None
     elif step.kind in ops.ELEMENT_WISE and len(step.inputs) == 1:
@@ -81,6 +81,32 @@ def _rescale(step: Step, operation: Operation, inputs: list[Tensor], references:
 def _midpoint(step: Step, operation: Operation, inputs: list[Tensor], references: list[Tensor]) -> Backward:
     """For a product of two, the gradient halfway is exact, and gives the factors their Shapley values."""
     return by_autograd(operation, *((x + x0) / 2 for x, x0 in zip(inputs, references, strict=True)))[1]
+
+
+def _normalised(step: Step, operation: Operation, inputs: list[Tensor], references: list[Tensor]) -> Backward:
+    """A value times a normalisation's scale: the smaller scale with the other end's value is exact too.
+
+    The scale is huge at a constant baseline, where the midpoint would give huge scores that cancel.
+    """
+    scale = _scale_position(step) or 0
+    own_is_smaller = inputs[scale].abs() <= references[scale].abs()
+    point = {
+        scale: inputs[scale].where(own_is_smaller, references[scale]),
+        1 - scale: references[1 - scale].where(own_is_smaller, inputs[1 - scale]),
+    }
+    backward = by_autograd(operation, point[0], point[1])[1]
+    return lambda signal: tuple(
+        part.sum_to_size(x.shape) for part, x in zip(backward(signal), inputs, strict=True)
+    )
+
+
+def _scale_position(step: Step) -> int | None:
+    kinds = [getattr(node.target, "overloadpacket", node.target) for node in step.inputs]
+    if step.kind == aten.mul and len(kinds) == 2:
+        return next(
+            (index for index, kind in enumerate(kinds) if kind in (aten.rsqrt, aten.reciprocal)), None
+        )
+    return None
 
 
 def _both_winners(

@@ -1,6 +1,7 @@
 """Runs one model on inputs of one shape: on the tuned path where that agrees with the plain one."""
 
 import time
+import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -29,6 +30,7 @@ GRADIENT_TOLERANCE = 5e-3
 IG_TOLERANCE = 8e-3
 LRP_TOLERANCE = 1e-2
 IG_CHECK_STEPS = 8
+NO_GRADIENT = "the model's output has no gradient with respect to its input"
 
 
 class Engine:
@@ -77,9 +79,11 @@ class Engine:
     def expanded_program(self) -> Program:
         """The program without fused operations, for rules other than the gradient."""
         trace = self._expanded_trace()
-        if trace is self._trace():
-            return self.program()
-        return self.once("expanded program", lambda: self._checked_program(trace))
+        key = "program" if trace is self._trace() else "expanded program"
+        program = self.once(key, lambda: self._checked_program(trace))
+        if not program.depends_on_input:
+            raise NotApplicable(NO_GRADIENT)
+        return program
 
     def program(self) -> Program:
         """Raises NotApplicable, with the reason, for a model that cannot be captured."""
@@ -129,7 +133,7 @@ class Engine:
             logits = program.forward(self.x, self.context)
         except Exception as error:
             raise NotApplicable(f"the model's captured graph does not run ({describe(error)})") from error
-        if not _agree(logits, self._logits, LOGIT_TOLERANCE):
+        if not _agree(lambda: logits, self._logits, LOGIT_TOLERANCE):
             raise NotApplicable("the model's captured graph gives other logits: is its forward pass random?")
         return program
 
@@ -137,7 +141,7 @@ class Engine:
         if program:
             tuned = partial(backpropagate, program, gradient_rules(program, self.x.dtype), self.x.dtype, None)
             example = (self.x, self.context, self._target)
-            if _agree(tuned(*example), self._autograd(*example), GRADIENT_TOLERANCE):
+            if _agree(partial(tuned, *example), self._autograd(*example), GRADIENT_TOLERANCE):
                 return tuned
         return self._autograd
 
@@ -149,7 +153,7 @@ class Engine:
             expected = plain(*example)
             for dtype in [torch.bfloat16] * mixed + [self.x.dtype]:
                 tuned = _tuned_integrator(program, dtype, self.chunk)
-                if _agree(tuned(*example), expected, IG_TOLERANCE):
+                if _agree(partial(tuned, *example), expected, IG_TOLERANCE):
                     return tuned, dtype
         return plain, self.x.dtype
 
@@ -159,7 +163,9 @@ class Engine:
             mixed = build(dtype=torch.bfloat16)
             example = (self.x, self.context, self._target, self.x.min(), self.x.max())
             expected = exact(*example)
-            if expected.any() and _agree(mixed(*example), expected, LRP_TOLERANCE):  # a blank proves nothing
+            if expected.any() and _agree(
+                partial(mixed, *example), expected, LRP_TOLERANCE
+            ):  # a blank proves nothing
                 return mixed
         return exact
 
@@ -168,7 +174,7 @@ class Engine:
         with torch.enable_grad():
             chosen = self.module(x, context).gather(1, target[:, None]).sum()
         if not chosen.requires_grad:
-            raise NotApplicable("the model's output has no gradient with respect to its input")
+            raise NotApplicable(NO_GRADIENT)
         return torch.autograd.grad(chosen, x)[0]
 
 
@@ -191,7 +197,12 @@ def _tuned_integrator(program: Program, dtype: torch.dtype, chunk: int) -> Integ
     return integrate
 
 
-def _agree(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
+def _agree(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            actual = compute()
+    except RuntimeError:  # such as an operation that lacks this precision
+        return False
     return actual.shape == expected.shape and bool((actual - expected).norm() <= tolerance * expected.norm())
 
 

@@ -82,7 +82,7 @@ class Lrp:
             chosen[step] = bounded(torch.minimum(*ends), torch.maximum(*ends))
         for step in self._classifiers if contrast or self.program.is_mirrored else []:
             # A one-logit model's class 0 is its classifier negated.
-            own = (target if self.program.is_mirrored else torch.ones_like(target)).to(self.dtype)
+            own = (target if self.program.is_mirrored else target.new_ones(1)).to(self.dtype)
             weights = (2 * own - 1, 1 - 2 * own) if contrast else (own, 1 - own)
             chosen[step] = rules.with_negation(chosen[step], self._weighted_rule(step, sign=-1), *weights)
 

@@ -49,6 +49,10 @@ class Program:
         last = self.steps[-1]
         return last.kind == aten.cat and len(last.inputs) == 2 and last.inputs[0].target == aten.neg.default
 
+    @property
+    def depends_on_input(self) -> bool:
+        return self.trace.output in self._readers
+
     def readers(self, node: fx.Node) -> list[Step]:
         return self._readers[node]
 
@@ -126,4 +130,7 @@ def _add(total: Any, signal: Any) -> Any:
 
 
 def _holds_floats(node: fx.Node) -> bool:
-    return any(isinstance(v, Tensor) and v.is_floating_point() for v in tree_leaves(node.meta.get("val")))
+    return any(
+        isinstance(v, Tensor) and (v.is_floating_point() or v.is_complex())
+        for v in tree_leaves(node.meta.get("val"))
+    )

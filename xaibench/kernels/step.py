@@ -64,15 +64,18 @@ class Step:
 
     @property
     def is_rectifier(self) -> bool:
-        """ReLU, or ReLU6, which PyTorch records as a hard tanh."""
-        return self.kind in (aten.relu, aten.relu6) or (
-            self.kind == aten.hardtanh and self.arguments["min_val"] == 0
-        )
+        """ReLU or ReLU6, also written as a clamp."""
+        if self.kind in (aten.hardtanh, aten.clamp, aten.clamp_min, aten.clip):
+            floor = list(self.arguments.values())[1]
+            return isinstance(floor, int | float) and floor == 0
+        return self.kind in (aten.relu, aten.relu6)
 
     @property
     def is_convolution(self) -> bool:
         """With one output position, a convolution is a dense layer, as in timm's VGG classifier."""
-        convolves = isinstance(self.op, Convolution | TransposedConvolution)
+        convolves = isinstance(self.op, Convolution | TransposedConvolution) or getattr(
+            self.op, "convolves", False
+        )
         return convolves and any(size > 1 for size in self.node.meta["val"].shape[2:])
 
     def call(self, values: Mapping[fx.Node, Any], *inputs: Any) -> Any:

@@ -1,13 +1,14 @@
 """Class activation maps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from annotated_types import MinLen
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from xaibench.core.parameters import Checked, LayerName, check_layer
 from xaibench.core.probe import Probe
@@ -22,7 +23,7 @@ LayerNames = Annotated[
 @method("gradcam")
 def gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Grad-CAM: a layer's channels, weighted by their mean gradient, summed and clipped at 0."""
-    return probe.per_chunk(partial(_mean_map, layers=[cam_layer(probe, layer)]))
+    return probe.per_chunk(partial(_mean_map, layers=[cam_layer(probe, layer)], chosen=bool(layer)))
 
 
 @method("gradcam_avg")
@@ -30,7 +31,7 @@ def gradcam_avg(probe: Probe, *, layers: LayerNames = None) -> Tensor:
     """The mean of Grad-CAM over layers: by default, the last of each resolution, or one per block."""
     names = [cam_layer(probe, name) for name in layers or probe.anatomy.grids.stages or [None]]  # type: ignore[list-item]
     probe.notes["layer"] = ", ".join(names)
-    return probe.per_chunk(partial(_mean_map, layers=names))
+    return probe.per_chunk(partial(_mean_map, layers=names, chosen=bool(layers)))
 
 
 @method("cam")
@@ -41,7 +42,7 @@ def cam(probe: Probe) -> Tensor:
         raise NotApplicable("the model does not end in global average pooling and one linear layer")
     # Under such a head, the gradient summed over positions is the classifier's weight.
     return probe.anatomy.grids.layouts[layer].grid.numel() * probe.per_chunk(
-        partial(_mean_map, layers=[layer])
+        partial(_mean_map, layers=[layer], chosen=False)
     )
 
 
@@ -66,19 +67,44 @@ def upsample(probe: Probe, coarse: Tensor) -> Tensor:
     return stretched.expand_as(probe.x) / probe.x.shape[1]
 
 
-def _mean_map(probe: Probe, layers: Sequence[str]) -> Tensor:
-    outputs: dict[str, Tensor] = {}
+class _Taps(TorchFunctionMode):
+    """Keeps layers' outputs, each after some further function calls, such as a functional ReLU."""
 
-    def keep(name: str, module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-        outputs[name] = output.requires_grad_()
+    def __init__(self) -> None:
+        super().__init__()
+        self.outputs: dict[str, Tensor] = {}
+        self._waiting: tuple[str, int] | None = None
+
+    def tap(self, name: str, calls: int, output: Tensor) -> Tensor:
+        self._waiting = (name, calls) if calls else None
+        if calls:
+            return output
+        self.outputs[name] = output.requires_grad_()
         return output.clone()  # a later in-place operation must not change it
 
-    with ExitStack() as hooks, torch.enable_grad():
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if self._waiting is None or not isinstance(result, Tensor):
+            return result
+        name, calls = self._waiting
+        if calls > 1:
+            return self.tap(name, calls - 1, result)
+        self._waiting, self.outputs[name] = None, result.requires_grad_()
+        return result  # not a copy: the caller of an in-place function may ignore what it returns
+
+
+def _mean_map(probe: Probe, layers: Sequence[str], chosen: bool) -> Tensor:
+    """A layer `chosen` by the user is read exactly at its output."""
+    taps, trailing = _Taps(), {} if chosen else probe.anatomy.grids.trailing
+    with ExitStack() as hooks, torch.enable_grad(), taps:
         for name in layers:
-            hooks.enter_context(
-                probe.module.model.get_submodule(name).register_forward_hook(partial(keep, name))
-            )
+            tap = partial(taps.tap, name, trailing.get(name, 0))
+            layer = probe.module.model.get_submodule(name)
+            hooks.enter_context(layer.register_forward_hook(lambda _, __, output, tap=tap: tap(output)))
         logit = probe.module(probe.x).gather(1, probe.target[:, None]).sum()
+    outputs = taps.outputs
     gradients = torch.autograd.grad(logit, list(outputs.values()), materialize_grads=True)
     maps = []
     for (name, output), gradient in zip(outputs.items(), gradients, strict=True):

@@ -18,25 +18,40 @@ from xaibench.kernels.blocks import slices
 from xaibench.methods.cam import cam_layer, upsample
 
 DRAWS_AT_ONCE = 8  # GradientShap holds all its draws in memory
+UNWRAPPABLE = {
+    "NoiseTunnel": "wraps another method, not a model",
+    "FeaturePermutation": "makes a sample's map depend on its batch",
+}
 
 
-def register_captum(name: str, algorithm: type, **options: Any) -> None:
+def register_captum(name: str, algorithm: Any, **options: Any) -> None:
     """Register a Captum attribution class as a method. `options` go to its `attribute`."""
-    accepted = inspect.signature(algorithm.attribute).parameters  # type: ignore[attr-defined]
+    if algorithm.__name__ in UNWRAPPABLE:
+        raise InputError(
+            f"{algorithm.__name__} {UNWRAPPABLE[algorithm.__name__]}; call it in a method of your own"
+        )
+    accepted = dict(list(inspect.signature(algorithm.attribute).parameters.items())[2:])
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):
         for option in options.keys() - accepted.keys():
-            raise InputError(unknown(f"{algorithm.__name__} option", option, accepted.keys() - {"self"}))
+            raise InputError(unknown(f"{algorithm.__name__} option", option, accepted))
+    for option in accepted.keys() - {*options, "baselines", "kwargs"}:
+        if accepted[option].default is inspect.Parameter.empty:
+            raise InputError(f"{algorithm.__name__} needs the option {option!r}")
 
-    def wrapped(probe: Probe) -> Tensor:
+    def wrapped(probe: Probe, **more: Any) -> Tensor:
         def explain(one: Probe) -> Tensor:
             with seeded(one.seeds(name)[0]):
-                return attribute(one, algorithm, **options)[0]
+                return attribute(one, algorithm, **(more | options))[0]
 
         return probe.per_sample(explain)
 
-    wrapped.__doc__ = f"Captum's {algorithm.__name__}."
-    wrapped.__module__ = sys._getframe(1).f_globals["__name__"]  # the plugin's, as for a decorated function
-    method(name, perturbs="feature_mask" in accepted)(wrapped)
+    def from_background(probe: Probe, background: Tensor) -> Tensor:
+        return wrapped(probe, baselines=background)
+
+    function = from_background if "DeepLiftShap" in algorithm.__name__ else wrapped
+    function.__doc__ = f"Captum's {algorithm.__name__}."
+    function.__module__ = sys._getframe(1).f_globals["__name__"]  # the plugin's, as for a decorated function
+    method(name, perturbs="feature_mask" in accepted)(function)
 
 
 def attribute(probe: Probe, algorithm: Any, layer: str | None = None, **options: Any) -> Tensor:
@@ -57,6 +72,10 @@ def attribute(probe: Probe, algorithm: Any, layer: str | None = None, **options:
     options = {name: value for name, value in offered.items() if name in accepted} | options
     layers = []
     if "layer" in inspect.signature(algorithm).parameters:
+        if not layer and probe.anatomy.grids.trailing.get(cam_layer(probe, None)):
+            raise NotApplicable(
+                "the last feature map is no module's output, so Captum cannot reach it; name a layer"
+            )
         layer = cam_layer(probe, layer)
         if not probe.anatomy.grids.layouts[layer].channels_first:
             raise NotApplicable("Captum needs a layer with channels first, and this one holds tokens")

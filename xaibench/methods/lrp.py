@@ -11,7 +11,7 @@ from xaibench.core.parameters import Checked, check_layer
 from xaibench.core.probe import Probe
 from xaibench.core.promise import CONSERVED, EXCITED
 from xaibench.core.registry import custom_rules, method
-from xaibench.errors import InputError, unknown
+from xaibench.errors import InputError, NotApplicable, unknown
 from xaibench.kernels import rules as formulas
 from xaibench.kernels.composites import (
     COMPOSITES,
@@ -21,7 +21,7 @@ from xaibench.kernels.composites import (
     RuleSpec,
     choose_composite,
 )
-from xaibench.kernels.lrp import Lrp
+from xaibench.kernels.lrp import Lrp, weighted_layers
 
 
 def _check_rules(specs: Sequence[RuleSpec], layers: Mapping[str, list[nn.Module]]) -> None:
@@ -77,6 +77,10 @@ def contrastive_eb(probe: Probe) -> Tensor:
 def prepare_lrp(probe: Probe, composite: str, specs: Sequence[RuleSpec]) -> Lrp:
     name = choose_composite(probe.engine.expanded_program()) if composite == "auto" else composite
     probe.notes["composite"] = name
+    layers = weighted_layers(probe.engine.expanded_program()) if specs else []
+    for spec in specs:
+        if not any(layer.matches(spec) for layer in layers):
+            raise NotApplicable(f"the rule {spec} matches no layer with weights")
     return _prepare(probe, (name, repr(specs)), COMPOSITES[name].overridden(specs))
 
 
