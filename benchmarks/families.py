@@ -80,8 +80,8 @@ def examine(name: str, dtype: torch.dtype = torch.float32) -> list[str]:
         ]
     except NotApplicable as reason:
         return [name, str(reason).partition(";")[0], "", ""]
-    works = runs and all(error < TOLERANCE for error in errors)
-    return [name, "works" if works else "inexact", *(f"{error:.0e}" for error in errors)]
+    result = "blank map" if not runs else "works" if all(error < TOLERANCE for error in errors) else "inexact"
+    return [name, result, *(f"{error:.0e}" for error in errors)]
 
 
 def main() -> None:

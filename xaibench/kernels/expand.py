@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.node import map_arg
 from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._pytree import tree_map_only
@@ -72,7 +73,8 @@ class _Tracer(GraphAppendingTracer):
         )
         node = self.graph.call_function(op, args, kwargs)
         shapes, named_shapes = map_arg((args, kwargs), lambda read: read.meta["val"])
-        node.meta.update(val=op(*shapes, **named_shapes), nn_module_stack=self.modules)
+        with enable_python_dispatcher():  # PyTorch 2.11 needs it for a symbolic batch size
+            node.meta.update(val=op(*shapes, **named_shapes), nn_module_stack=self.modules)
         return node
 
 
