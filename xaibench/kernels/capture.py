@@ -3,13 +3,14 @@
 import contextlib
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram, export
+from torch.overrides import TorchFunctionMode
 
 from xaibench.errors import NotApplicable, describe
 
@@ -67,11 +68,27 @@ def named_arguments(op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     return named | dict(zip(named, args, strict=False)) | dict(kwargs)
 
 
+class _LstmStates(TorchFunctionMode):
+    """While tracing, PyTorch 2.11 gives an LSTM's final states one axis too many."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is torch.lstm and result[1].ndim == 4:
+            return result[0], *(
+                final.reshape(first.shape) for final, first in zip(result[1:], args[1], strict=True)
+            )
+        return result
+
+
 def _export(module: nn.Module, x: Tensor, context: Context, strict: bool) -> ExportedProgram | None:
     pair = (torch.cat([x, x]), {name: torch.cat([value, value]) for name, value in context.items()})
     any_batch = {0: Dim.AUTO}
+    has_lstm = any(isinstance(part, nn.LSTM) for part in module.modules())
+    repair = _LstmStates() if has_lstm and not strict else contextlib.nullcontext()
     # A failed export prints its partial graph.
-    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+    with repair, contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
         exported = export(
             module, pair, dynamic_shapes=(any_batch, dict.fromkeys(context, any_batch)), strict=strict
         )
