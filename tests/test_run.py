@@ -251,6 +251,14 @@ def test_a_failing_cell_spoils_nothing_else_and_is_not_cached(suite, plugins, co
     assert computed(suite, methods=["logged", "captum_saliency"]) == ["logged"]
 
 
+def test_a_sample_that_the_preprocessing_rejects_fails_alone(suite):
+    save_image(suite.parent / "photos/dog/odd.png", size=(9, 9))
+    edit(suite.parent / "models.py", "Compose([", "Compose([lambda image: [image][image.width == 9], ")
+    result = run(suite)
+    failed = result.scores[result.scores["status"] != "ok"]
+    assert set(failed["sample"]) == {"dog/odd.png"} and len(failed) == 3 * 5 and result.failed
+
+
 def test_an_unreadable_image_is_listed_and_left_out_for_all(suite, command):
     (suite.parent / "photos/dog/broken.jpg").write_bytes(b"not an image")
     status, output = command("run", suite, "--no-track")

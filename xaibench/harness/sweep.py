@@ -1,6 +1,6 @@
 """Scores every method on one board, shard by shard, computing only what the cache lacks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,10 +37,15 @@ class Cell:
     def missing(self, positions: Iterable[int]) -> list[int]:
         return [position for position in positions if position < len(self.keys) and position not in self.rows]
 
-    def add(self, rows: dict[int, list[Row]], cache: bool = True) -> None:
+    def add(self, rows: dict[int, list[Row]]) -> None:
         self.rows |= rows
-        if cache:
-            self.shelf.write({self.keys[position]: part for position, part in rows.items()})
+        self.shelf.write({self.keys[position]: part for position, part in rows.items()})
+
+    def mark(self, statuses: dict[int, str], metric: Choice) -> None:
+        """Record why these samples have no score. It is not cached, so the next run tries again."""
+        self.rows |= {
+            p: [unscored(name, status) for name in metric.columns] for p, status in statuses.items()
+        }
 
 
 class Sweep:
@@ -89,8 +94,7 @@ class Sweep:
         for metrics, wanted in zip(passes, todo, strict=True):
             unseen = self.predictions.missing(everything) + self.inputs.missing(everything)
             positions = sorted(set(unseen).union(*wanted.values()))
-            for part in slices(len(positions), self._shard_size() if positions else 1):
-                shard = Shard(self.board, positions[part])
+            for shard in self._shards(positions):
                 self._predict(shard)
                 for method in self.methods:
                     if own := [position for position in shard.positions if position in wanted[method]]:
@@ -100,8 +104,15 @@ class Sweep:
         if total:
             progress("done", total, total)
 
-    def _shard_size(self) -> int:
-        return min(max(self.board.model.prepare(self.board.load([0]))[0].chunk, 4), 64)
+    def _shards(self, positions: list[int]) -> Iterator["Shard"]:
+        """A sample that cannot be loaded or predicted fails in all its cells, and spoils no other."""
+        chunk = self.board.model.prepare(self.board.load([0]))[0].chunk if positions else 1
+        for part in slices(len(positions), min(max(chunk, 4), 64)):
+            outcomes = each_or_alone(lambda rows: [Shard(self.board, rows)] * len(rows), positions[part])
+            failures = {position: status for position, status in outcomes.items() if isinstance(status, str)}
+            for (_, metric), cell in self.scores.items():
+                cell.mark({position: failures[position] for position in cell.missing(failures)}, metric)
+            yield from dict.fromkeys(shard for shard in outcomes.values() if isinstance(shard, Shard))
 
     def _missing(self, method: Choice, metrics: list[Choice], positions: Iterable[int]) -> list[int]:
         return [position for metric in metrics for position in self.scores[method, metric].missing(positions)]
@@ -138,11 +149,7 @@ class Sweep:
 
             results = each_or_alone(work, cell.missing(explained))
             cell.add({position: rows for position, rows in results.items() if isinstance(rows, list)})
-            statuses = {p: results.get(p, outcomes[p]) for p in cell.missing(positions)}
-            marked = {
-                p: [unscored(name, str(status)) for name in metric.columns] for p, status in statuses.items()
-            }
-            cell.add(marked, cache=False)
+            cell.mark({p: str(results.get(p, outcomes[p])) for p in cell.missing(positions)}, metric)
 
     def _explain(self, shard: "Shard", method: Choice, positions: list[int]) -> dict[int, Explanation | str]:
         undescribed = self._undescribed(method, positions)

@@ -62,7 +62,7 @@ def show(result: Result) -> None:
         summary = summarise(facts, board)
         console.print(Text(f"\n{summary.title}", style="bold"), soft_wrap=True)
         for table in _tables(summary, console.width):
-            console.print(table)
+            console.print(table, "")
         for remark in summary.remarks[:MOST_REMARKS]:
             console.print(Text(remark, style="red" if "): failed" in remark else "yellow"), soft_wrap=True)
         if len(summary.remarks) > MOST_REMARKS:
@@ -99,5 +99,4 @@ def _tables(summary: Summary, width: int) -> Iterator[Table]:
             table.add_column(text)
         for method, row in zip(summary.rows, rows, strict=True):
             table.add_row(Text(summary.name(method)), *row)
-        table.caption = " "
         yield table
