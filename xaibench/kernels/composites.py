@@ -1,7 +1,7 @@
 """Composites: which LRP rule each layer with weights gets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Required, TypedDict
 
 from annotated_types import Ge, Gt, Len
@@ -9,6 +9,7 @@ from annotated_types import Ge, Gt, Len
 from xaibench.kernels import operations as ops
 from xaibench.kernels.affine import Scale
 from xaibench.kernels.program import Program
+from xaibench.kernels.rules import TINY
 from xaibench.kernels.step import Step
 
 CompositeName = Literal[
@@ -63,14 +64,11 @@ class Composite:
     rule_for: Callable[[Layer], RuleSpec]
     max_pool_as_average: bool = False
     through_attention: bool = False  # queries, keys and gated MLPs' gates get half of the relevance
+    stabiliser: float = TINY  # added to denominators; Zennit's composites have a larger one
 
     def overridden(self, specs: Sequence[RuleSpec]) -> "Composite":
         """The first of `specs` that matches a layer takes the place of this composite's rule."""
-        return Composite(
-            lambda layer: next(filter(layer.matches, specs), self.rule_for(layer)),
-            self.max_pool_as_average,
-            self.through_attention,
-        )
+        return replace(self, rule_for=lambda layer: next(filter(layer.matches, specs), self.rule_for(layer)))
 
 
 def _epsilon_plus(layer: Layer) -> RuleSpec:
@@ -105,8 +103,8 @@ def _transformer(layer: Layer) -> RuleSpec:
 
 COMPOSITES = {
     "epsilon": Composite(lambda _: {"rule": "epsilon"}),
-    "epsilon_plus": Composite(_epsilon_plus),
-    "epsilon_gamma_box": Composite(_epsilon_gamma_box),
+    "epsilon_plus": Composite(_epsilon_plus, stabiliser=1e-6),
+    "epsilon_gamma_box": Composite(_epsilon_gamma_box, stabiliser=1e-6),
     "montavon": Composite(_montavon, max_pool_as_average=True),
     "deep_taylor": Composite(_deep_taylor),
     "gamma": Composite(lambda _: {"rule": "gamma"}),

@@ -131,6 +131,7 @@ class Lrp:
             self.dtype,
             signed=step.inputs[0] not in self._non_negative,
             rectified=rectified and sign > 0 and not self._reaches_zeros,
+            stabiliser=self.composite.stabiliser,
         )
 
     def _weighted_rule(self, step: Step, sign: int = 1) -> Rule:
@@ -149,7 +150,7 @@ class Lrp:
             if len(step.inputs) == 1:
                 return rules.factors
         elif step.is_plain_sum:
-            return rules.skip_connection(self.dtype)
+            return rules.skip_connection(self.dtype, self.composite.stabiliser)
         elif step.kind in ops.MIXTURES | {aten.softmax}:
             return rules.by_value
         raise NotApplicable(

@@ -29,6 +29,7 @@ class Site:
     dtype: torch.dtype
     signed: bool  # its input can be negative
     rectified: bool  # only a ReLU reads its output, so negative outputs hold no relevance
+    stabiliser: float = TINY
 
     def modified(self, weight: Tensor, bias: Tensor | None = None) -> Affine:
         return self.layer.using(weight, bias, self.dtype)
@@ -76,7 +77,7 @@ def alpha_beta(site: Site, alpha: float = 2.0) -> Rule:
         inputs, shares = site.by_sign(a), []
         for sign, weight, layers in sides:
             terms = list(zip(inputs, layers, strict=True))
-            total = _total(terms).add_(sign * TINY)
+            total = _total(terms).add_(sign * site.stabiliser)
             shares.append(_share(total if weight == 1 else total / weight, terms))
         return operation(a), lambda relevance: (_sum([share(relevance)[0] for share in shares]),)
 
@@ -94,7 +95,7 @@ def z_box(site: Site, low: Tensor, high: Tensor) -> Rule:
 
     def rule(operation: Operation, x: Tensor) -> tuple[Tensor, Backward]:
         terms = [((x - low).to(site.dtype), positive), ((x - high).to(site.dtype), negative)]
-        return operation(x), _share(stabilised(_total(terms)), terms)
+        return operation(x), _share(stabilised(_total(terms), site.stabiliser), terms)
 
     return rule
 
@@ -109,11 +110,11 @@ def gamma(site: Site, gamma: float = 0.25) -> Rule:
         z, inputs = output.to(site.dtype, copy=True), site.by_sign(a)
         positive = _total(list(zip(inputs, agreeing, strict=True)))
         # Each denominator is kept away from 0 on the side that its branch does not serve.
-        above = z.relu().add_(positive, alpha=gamma).add_(TINY)
+        above = z.relu().add_(positive, alpha=gamma).add_(site.stabiliser)
         if_positive = _share(above, list(zip(inputs, (up, down), strict=False)))
         if site.rectified:
             return output, if_positive
-        below = z.add(z - positive, alpha=gamma).clamp_(max=0).sub_(TINY)
+        below = z.add(z - positive, alpha=gamma).clamp_(max=0).sub_(site.stabiliser)
         if_negative = _share(below, list(zip(inputs, (down, up), strict=False)))
 
         def backward(relevance: Tensor) -> tuple[Tensor]:
@@ -146,13 +147,13 @@ def factors(operation: Operation, *inputs: Tensor, shares: Sequence[float] = (1,
     return operation(*inputs), backward
 
 
-def skip_connection(dtype: torch.dtype) -> Rule:
+def skip_connection(dtype: torch.dtype, epsilon: float) -> Rule:
     """`by_value` for a + b, without autograd."""
 
     def rule(add: Operation, a: Tensor, b: Tensor) -> tuple[Tensor, Backward]:
         terms = a.to(dtype, copy=True), b.to(dtype)
         z = add(a, b)
-        denominator = stabilised(z.to(dtype))
+        denominator = stabilised(z.to(dtype), epsilon)
 
         def backward(relevance: Tensor) -> tuple[Tensor, ...]:
             ratio = relevance / denominator
