@@ -111,6 +111,8 @@ OPERATIONS = {
 def test_each_operation_is_complete_and_conserving(name):
     model, x = initialised(OPERATIONS[name]()), torch.randn(3, 5)
     assert residual(model, x, "deeplift") < 1e-3
+    probabilities = Explainer(model, "excitation_backprop", precision="float32")(x)
+    assert probabilities.min() >= 0 and probabilities.sum(1).max() < 1.001
     remove_biases(model)
     for composite in ("cp_lrp", "gamma"):
         assert residual(model, x, "lrp", composite=composite) < 1e-3

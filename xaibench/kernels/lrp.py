@@ -110,9 +110,7 @@ class Lrp:
             return step.inputs
         if step.kind in ops.SCALINGS | ops.CONTRACTIONS:
             shares = gating.shares(step, self._roles, self.composite.through_attention)
-            self._rules[step] = partial(
-                rules.factors if step.kind in ops.SCALINGS else rules.by_value, shares=shares
-            )
+            self._rules[step] = self._product_rule(step, shares)
             return [node for node, share in zip(step.inputs, shares, strict=True) if share]
         self._rules[step] = self._weightless_rule(step)
         return step.inputs
@@ -139,6 +137,15 @@ class Lrp:
         parameters = {name: value for name, value in spec.items() if name not in ("rule", *SELECTORS)}
         return getattr(rules, spec["rule"])(self._site(step, sign), **parameters)
 
+    def _product_rule(self, step: Step, shares: list[float]) -> Rule:
+        if step.kind in ops.SCALINGS:
+            return partial(rules.factors, shares=shares)
+        return (
+            rules.by_positive_value((1, 1), shares)
+            if self.excitation
+            else partial(rules.by_value, shares=shares)
+        )
+
     def _weightless_rule(self, step: Step) -> Rule:
         if step.name.startswith("max_pool") and self.composite.max_pool_as_average:
             return rules.as_average(step.name.replace("max", "avg"), step.arguments)
@@ -149,6 +156,8 @@ class Lrp:
         if step.kind in ops.ELEMENT_WISE or (is_shift and (self.excitation or step.node in self._raw)):
             if len(step.inputs) == 1:
                 return rules.factors
+        elif self.excitation and step.kind in ops.MIXTURES:
+            return rules.by_positive_value({aten.sub: (1, -1), aten.rsub: (-1, 1)}.get(step.kind, (1, 1)))
         elif step.is_plain_sum:
             return rules.skip_connection(self.dtype, self.composite.stabiliser)
         elif step.kind in ops.MIXTURES | {aten.softmax}:

@@ -181,6 +181,17 @@ def by_value(
     return z, backward
 
 
+def by_positive_value(signs: Sequence[int], shares: Sequence[float] | None = None) -> Rule:
+    """`by_value` among the positive terms only, so that a probability stays one. A subtrahend's sign is -1."""
+
+    def rule(operation: Operation, *inputs: Tensor) -> tuple[Tensor, Backward]:
+        parts = [_part(a, sign) for a, sign in zip(inputs, signs, strict=False)]
+        _, backward = by_value(lambda first, *rest: operation(first.clone(), *rest), *parts, shares=shares)
+        return operation(*inputs), backward
+
+    return rule
+
+
 def as_average(pooling: str, window: dict[str, Any]) -> Rule:
     """Max pooling that shares as average pooling over the same windows would."""
     geometry = [window[name] for name in ("kernel_size", "stride", "padding", "ceil_mode")]
