@@ -182,7 +182,7 @@ def by_value(
 
 
 def by_positive_value(signs: Sequence[int], shares: Sequence[float] | None = None) -> Rule:
-    """`by_value` among the positive terms only, so that a probability stays one. A subtrahend's sign is -1."""
+    """`by_value` among the positive terms, so that probabilities stay such. A subtrahend's sign is -1."""
 
     def rule(operation: Operation, *inputs: Tensor) -> tuple[Tensor, Backward]:
         parts = [_part(a, sign) for a, sign in zip(inputs, signs, strict=False)]
