@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -36,9 +37,13 @@ def promised_totals(method: Choice, probe: Probe) -> list[float]:
 
 
 def sketch(scores: Tensor) -> list[float]:
-    directions = torch.randn(SKETCH, len(scores), generator=torch.Generator().manual_seed(0))
-    projected = directions.double() @ scores.double().cpu()
+    projected = _directions(len(scores)) @ scores.double().cpu()
     return (projected / projected.norm()).tolist()
+
+
+@lru_cache(maxsize=1)
+def _directions(features: int) -> Tensor:
+    return torch.randn(SKETCH, features, generator=torch.Generator().manual_seed(0)).double()
 
 
 def flags(checks: pd.DataFrame, methods: list[Choice]) -> dict[str, str]:
