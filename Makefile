@@ -30,12 +30,12 @@ gpu-wheels: $(VENV)/.installed-dev
 	rm -rf .wheels
 	$(BIN)/pip download --no-deps --only-binary=:all: --python-version $(gpu_python) -d .wheels \
 	  --platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64 \
-	  $$($(BIN)/pip freeze | grep -iE '^(annotated.types|captum|platformdirs|pydantic(.core)?|ruamel.yaml|shap|slicer|typing.(extensions|inspection)|zennit)==')
+	  $$($(BIN)/pip freeze | grep -iE '^(annotated.types|captum|platformdirs|pydantic(.core)?|pytest.xdist|ruamel.yaml|shap|slicer|typing.(extensions|inspection)|zennit)==')
 	$(BIN)/pip wheel --no-deps -w .wheels lime
 
 gpu:
 	$(PYTHON) -m pip install -q --no-index --no-deps --upgrade --target .wheels/site .wheels/*.whl
-	PYTHONPATH=.wheels/site $(PYTHON) -m pytest -q tests/test_gpu.py
+	OMP_NUM_THREADS=1 PYTHONPATH=.wheels/site $(PYTHON) -m pytest -q -n logical --maxprocesses 12 tests/test_gpu.py
 	PYTHONPATH=.wheels/site $(PYTHON) -m benchmarks.speed --random-weights --models resnet18,resnet50,vgg16
 
 $(BIN)/python:

@@ -49,7 +49,7 @@ def isolated(tmp_path, monkeypatch):
     for name in ("XAIBENCH_DATA", "MLFLOW_TRACKING_URI"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setattr("xaibench.harness.loaders.user_cache_path", lambda name: tmp_path / "cache" / name)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache" / name)
     monkeypatch.setattr("xaibench.core.model.MIXED_ABOVE_BYTES", 0)  # small models test the default path too
     torch.manual_seed(0)
     with plugin_scope():

@@ -1,24 +1,56 @@
 """The GPU gives the CPU's results."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+from pandas.testing import assert_frame_equal
 
+import xaibench
 from tests.networks import distance, plain_cnn
 from tests.test_methods import METHODS, explainer
-from xaibench import compare
+from tests.texts import BACKGROUND, BAD, GOOD, TEXTS, reviews, save_rows, text_model
+from xaibench import NotApplicable, Text, compare
+from xaibench.harness.shipped import listings
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_maps_agree(name, images):
+def outcome(work):
+    try:
+        return work()
+    except NotApplicable as reason:
+        return str(reason)
+
+
+def assert_same(work, name):
     if (library := name.partition("_")[0]) in ("captum", "lime", "shap"):
         pytest.importorskip(library)
-    cpu, gpu = (
-        explainer(plain_cnn(), name, features="patch:4", device=d)(images, 0) for d in ("cpu", "cuda")
+    cpu, gpu = (outcome(partial(work, device)) for device in ("cpu", "cuda"))
+    if isinstance(cpu, str):
+        assert gpu == cpu
+    else:
+        torch.testing.assert_close(gpu, cpu, atol=1e-4, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_maps_agree(name, images):
+    assert_same(
+        lambda device: explainer(plain_cnn(), name, features="patch:4", device=device)(images, 0), name
     )
-    torch.testing.assert_close(gpu, cpu, atol=1e-4, rtol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "lstm", "cnn"])
+@pytest.mark.parametrize("name", METHODS)
+def test_word_scores_agree(name, kind):
+    module, tokenizer = text_model(kind)
+
+    def scores(device):
+        explain = explainer(module, name, tokenizer=tokenizer, background=BACKGROUND, device=device)
+        return torch.cat([text.scores for text in explain(TEXTS[:2])])
+
+    assert_same(scores, name)
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("ig", 0.01), ("lrp", 0.02)])
@@ -27,13 +59,30 @@ def test_mixed_precision_stays_within_its_tolerance(name, tolerance, cnn, images
     assert distance(mixed, explainer(cnn, name, device="cpu")(images)) < tolerance
 
 
-def test_metrics_agree(cnn, images):
-    metrics = ["fidelity", "occlusion_fidelity", "sparsity", "contrastivity", "sanity", "runtime"]
-    options = {"features": "slic:9", "precision": "float32"}
+@pytest.mark.parametrize("kind", ["image", "distilbert", "lstm"])
+def test_metrics_agree(kind, cnn, images):
+    metrics = [item.name for item in listings() if item.kind == "metric"]
+    if kind == "image":
+        model, inputs, options = cnn, images, {"features": "slic:9"}
+    else:
+        model, tokenizer = text_model(kind)
+        inputs = [Text(text, rationale=[word in GOOD + BAD for word in text.split()]) for text in TEXTS]
+        options = {"tokenizer": tokenizer, "fill": "delete"}
     cpu, gpu = (
-        compare(cnn, images, ["ig", "lrp", "occlusion"], metrics, device=d, **options)
+        compare(model, inputs, ["ig", "lrp", "occlusion"], metrics, device=d, precision="float32", **options)
         for d in ("cpu", "cuda")
     )
+    assert not gpu.failed
     assert list(gpu.scores["status"]) == list(cpu.scores["status"])
     steady = ~cpu.scores["metric"].isin(["seconds", "peak_memory", "setup_seconds"])
     np.testing.assert_allclose(gpu.scores["value"][steady], cpu.scores["value"][steady], atol=1e-3)
+
+
+@pytest.mark.parametrize("analysis", ["vocabulary", "word_swaps", "minimal_erasures", "information"])
+def test_analyses_agree(analysis, tmp_path):
+    path = save_rows(tmp_path / "reviews.csv", reviews())
+    samples = 40 if analysis in ("vocabulary", "word_swaps") else 2
+    cpu, gpu = (
+        getattr(xaibench, analysis)("lstm", path, samples=samples, device=d).table for d in ("cpu", "cuda")
+    )
+    assert_frame_equal(gpu, cpu, rtol=1e-2, atol=1e-3)

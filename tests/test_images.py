@@ -5,16 +5,16 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from xaibench.modalities.label_file import read_pairs
 
 import xaibench
 from tests.conftest import edit, save_image
 from xaibench import InputError
 from xaibench.core.batch import Batch
+from xaibench.modalities.classes import class_indices
 from xaibench.modalities.image import Images, models
-from xaibench.modalities.image.classes import class_indices
 from xaibench.modalities.image.datasets import image_folder, imagenet
 from xaibench.modalities.image.files import read_image
-from xaibench.modalities.label_file import read_pairs
 
 
 def labels_of(samples):

@@ -24,12 +24,12 @@ ADDITIVE = (
 
 
 NEED_A_GRID_OR_RELU = {
-    name for name in METHODS if any(part in name for part in ("cam", "guided", "deconv", "edges"))
+    name for name in METHODS if any(part in name for part in ("cam", "guided", "deconv", "edges", "rollout"))
 }
 
 
 def explainer(model, name, **options):
-    if name in ("deep_shap", "expected_gradients") and "background" not in options:
+    if name in ("deep_shap", "expected_gradients", "word_information") and "background" not in options:
         options["background"] = torch.linspace(-1, 1, 3 * 768).reshape(3, 3, 16, 16)
     return Explainer(model, name, **{"precision": "float32", **SMALL.get(name, {}), **options})
 
@@ -149,7 +149,7 @@ def test_shap_kernel_refuses_too_few_coalitions(cnn, images):
         Explainer(cnn, "shap_kernel", features="patch:4", samples=20)(images)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "attention_rollout"])
 def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name, images, monkeypatch):
     model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.Dropout(0.5), plain_cnn()).train()
     before = {key: value.clone() for key, value in model.state_dict().items()}

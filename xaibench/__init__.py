@@ -4,19 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from xaibench.analyses import (
+        Analysis,
+        concept_attributes,
+        information,
+        minimal_erasures,
+        vocabulary,
+        word_swaps,
+    )
     from xaibench.api import Explainer, compare, publish, run, score
-    from xaibench.core.data import Classifier, Sample
+    from xaibench.core.data import Classifier, Sample, Text, TrainingSet
     from xaibench.core.measure import Column, Measure
     from xaibench.core.probe import Probe
     from xaibench.core.registry import dataset, method, metric, model, rule
     from xaibench.errors import InputError, NotApplicable
     from xaibench.harness.result import Result
     from xaibench.methods.captum_methods import register_captum
+    from xaibench.outputs.words import WordScores
 
 __all__ = [
-    "Classifier", "Column", "Explainer", "InputError", "Measure", "NotApplicable", "Probe", "Result",
-    "Sample", "compare", "dataset", "method", "metric", "model", "publish", "register_captum",
-    "rule", "run", "score",
+    "Analysis", "Classifier", "Column", "Explainer", "InputError", "Measure", "NotApplicable", "Probe",
+    "Result", "Sample", "Text", "TrainingSet", "WordScores", "compare", "concept_attributes", "dataset",
+    "information", "method", "metric", "minimal_erasures", "model", "publish", "register_captum", "rule",
+    "run", "score", "vocabulary", "word_swaps",
 ]  # fmt: skip
 _MODULES = [
     "errors",
@@ -26,6 +36,7 @@ _MODULES = [
     "core.registry",
     "methods.captum_methods",
     "api",
+    "analyses",
 ]
 
 

@@ -9,40 +9,27 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from xaibench.core.batch import Batch
 from xaibench.core.device import choose_device, exact_arithmetic
-from xaibench.core.model import Model
 from xaibench.core.parameters import check_layer
-from xaibench.core.probe import Probe
-from xaibench.errors import InputError, PublishError, describe
-from xaibench.harness.board import Board
+from xaibench.errors import InputError, NotApplicable, PublishError, describe
+from xaibench.harness.board import Board, by_size
+from xaibench.harness.caller import Caller
 from xaibench.harness.choice import Choice, Spec, choose, choose_all, with_control
 from xaibench.harness.evaluate import attribute
 from xaibench.harness.plugins import load_installed, plugin_scope
 from xaibench.harness.result import Result
-from xaibench.harness.tensors import (
-    Baseline,
-    Features,
-    as_background,
-    class_per_sample,
-    make_batch,
-    stored_maps,
-)
-from xaibench.harness.validation import Fields, Place, validate
+from xaibench.harness.stored import stored_maps
+from xaibench.harness.tensors import Baseline, Features
+from xaibench.harness.validation import Place
 from xaibench.kernels.engine import Precision
+from xaibench.outputs.words import WordScores
 
 if TYPE_CHECKING:
     from xaibench.harness.flow import RelevanceFlow
 
 Device = str | torch.device | None
 Context = Mapping[str, Tensor] | None
-_LAYOUT = ("features", "baseline", "modality", "context", "labels")
-_SETTINGS: Fields = {
-    **dict.fromkeys([*_LAYOUT, "background", "target", "device"], (Any, None)),
-    "precision": (Precision, "mixed"),
-    "seed": (int, 0),
-    "control": (bool, True),
-}
+TEXTS_AT_ONCE = 256
 
 
 class Explainer:
@@ -55,7 +42,8 @@ class Explainer:
         method: str,
         *,
         baseline: Baseline = None,
-        background: Tensor | None = None,
+        background: Any = None,
+        tokenizer: Any = None,
         features: Features = None,
         modality: str | None = None,
         device: Device = None,
@@ -66,20 +54,29 @@ class Explainer:
         load_installed()
         for name in parameters.keys() & {"target", "context"}:
             raise InputError(f"{name} belongs to the call: explain(inputs, {name}=...)")
-        validate({"precision": precision, "seed": seed}, _SETTINGS, Place(), "argument")
         named = features if isinstance(features, str) else None  # asked for by name, so never coarsened
         self._method = choose("method", {"name": method, "features": named, **parameters}, Place())
-        self._model = Model(model, choose_device(device), precision)
-        self._method.check_layers([self._model.module.model])
-        self._make_batch = partial(
-            make_batch, self._model, features=features, baseline=baseline, modality=modality
+        self._caller = Caller.of(
+            model,
+            baseline=baseline,
+            background=background,
+            tokenizer=tokenizer,
+            features=features,
+            modality=modality,
+            device=device,
+            precision=precision,
+            seed=seed,
         )
-        self._background, self._seed = background, seed
+        self._model = self._caller.model
+        self._method.check_layers([self._model.module.model])
 
     @exact_arithmetic()
-    def __call__(self, inputs: Tensor, target: Any = None, *, context: Context = None) -> Tensor:
-        """Maps shaped like `inputs`, for `target` or else the predicted class."""
-        maps = attribute(self._method, self._probe(inputs, target, context))
+    def __call__(self, inputs: Any, target: Any = None, *, context: Context = None) -> Any:
+        """For `target` or else the predicted class: maps shaped like `inputs`, or texts' `WordScores`."""
+        board = self._board(inputs, target, context)
+        if self._caller.encoder:
+            return self._word_scores(board)
+        maps = attribute(self._method, board.probe(list(range(len(board.ids)))))
         return maps.to(inputs.device if isinstance(inputs, Tensor) else "cpu").contiguous()
 
     @exact_arithmetic()
@@ -93,25 +90,38 @@ class Explainer:
             raise InputError(f"only lrp has a relevance flow, not {self._method.label}")
         for name in layers:
             check_layer(name, {name: [layer] for name, layer in self._model.module.model.named_modules()})
-        return relevance_flow(self._probe(inputs, target, context), layers, self._method.parameters)
+        board = self._board(inputs, target, context)
+        return relevance_flow(board.probe(list(range(len(board.ids)))), layers, self._method.parameters)
 
-    def _probe(self, inputs: Tensor, target: Any, context: Context) -> Probe:
-        batch = self._make_batch(inputs, context=context)
-        classes = class_per_sample(target, "target", self._model, batch)
-        return Probe.of(self._model, batch, classes, self._seed, as_background(self._background, batch))
+    def _board(self, inputs: Any, target: Any, context: Context) -> Board:
+        board, example = self._caller.board(inputs, target=target, context=context)
+        self._method.check_options(example)
+        return board
+
+    def _word_scores(self, board: Board) -> list[WordScores]:
+        found = {}
+        for positions in by_size(range(len(board.ids)), board.sizes, TEXTS_AT_ONCE):
+            try:
+                probe = board.probe(positions)
+            except NotApplicable as reason:
+                raise InputError(f"inputs[{positions[0]}]: {reason}") from reason
+            maps = attribute(self._method, probe)
+            for row, position in enumerate(positions):
+                found[position] = WordScores.of(probe.take([row]), maps[row])
+        return [found[position] for position in range(len(found))]
 
 
 def compare(
     model: nn.Module,
-    inputs: Tensor,
+    inputs: Any,
     methods: Sequence[Spec] = ("ig", "lrp", "saliency"),
     metrics: Sequence[Spec] = ("fidelity", "sparsity"),
     **settings: Any,
 ) -> Result:
     """Explain `inputs` with each method and score the maps. Writes no files.
 
-    `settings` are `features`, `baseline`, `background`, `target`, `labels`, `modality`, `context`,
-    `device`, `precision`, `seed` and `control`; docs/python.md describes them.
+    `settings` are `features`, `baseline`, `fill`, `background`, `tokenizer`, `target`, `labels`,
+    `modality`, `context`, `device`, `precision`, `seed` and `control`; docs/python.md describes them.
     """
     load_installed()
     chosen = choose_all("method", methods, Place(("methods",)))
@@ -120,11 +130,11 @@ def compare(
 
 def score(
     model: nn.Module,
-    inputs: Tensor,
-    maps: Mapping[str, Tensor],
+    inputs: Any,
+    maps: Mapping[str, Any],
     metrics: Sequence[Spec] = ("fidelity",),
     *,
-    rival_maps: Mapping[str, Tensor] | None = None,
+    rival_maps: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Result:
     """As `compare`, for named maps made elsewhere. `rival_maps` explain the runner-up class."""
@@ -200,30 +210,21 @@ def _publish(result: Result, folder: Path) -> str:
 @exact_arithmetic()
 def _evaluate(
     module: nn.Module,
-    inputs: Tensor,
-    methods_for: Callable[[Batch], list[Choice]],
+    inputs: Any,
+    methods_for: Callable[[Board], list[Choice]],
     metrics: Sequence[Spec],
     **given: Any,
 ) -> Result:
     from xaibench.harness.collect import collect
     from xaibench.harness.sweep import Sweep
 
-    settings = validate(given, _SETTINGS, Place(), "argument")
-    chosen = choose_all("metric", metrics, Place(("metrics",)))
-    model = Model(module, choose_device(settings["device"]), settings["precision"])
-    batch = make_batch(model, inputs, **{name: settings[name] for name in _LAYOUT})
-    methods = with_control(methods_for(batch)) if settings["control"] else methods_for(batch)
-    for method in methods:
-        method.check_features(batch.take([0]))
-        method.check_layers([model.module.model])
-    model.prepare(batch)
-    targets = class_per_sample(settings["target"], "target", model, batch)
-    facts = {"features": batch.setting or "given", "left_out": {}}
-    board = Board(
-        "inputs", type(module).__name__, model, batch.ids, batch.take, settings["seed"], targets, facts=facts
-    )
-    background = as_background(settings["background"], batch)
-    board.background = lambda: background
+    chosen, caller = choose_all("metric", metrics, Place(("metrics",))), Caller.of(module, **given)
+    settings, (board, example) = caller.settings, caller.board(inputs)
+    methods = with_control(methods_for(board)) if settings["control"] else methods_for(board)
+    for choice in [*methods, *chosen]:
+        choice.check_options(example)
+        choice.check_layers([board.model.module.model])
+    board.model.prepare(example)
     sweep = Sweep(board, methods, chosen, cache=None)
     sweep.run(lambda *_: None)
     described = {

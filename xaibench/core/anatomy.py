@@ -49,8 +49,8 @@ class _Observer(TorchFunctionMode):
         return result
 
 
-def observe(model: nn.Module, forward: Callable[[], object]) -> Anatomy:
-    """Watch `forward()`, which runs `model` on one sample."""
+def observe(model: nn.Module, forward: Callable[[], object], length: int | None = None) -> Anatomy:
+    """Watch `forward()`, which runs `model` on one sample: a sequence of this `length`, if one is given."""
     seen, outputs = _Observer(model), []
 
     def record(name: str, module: nn.Module, inputs: object, output: object) -> None:
@@ -64,7 +64,7 @@ def observe(model: nn.Module, forward: Callable[[], object]) -> Anatomy:
             forward()
     return Anatomy(
         layers=list(seen.layers or dict.fromkeys(seen.owners.values())),
-        grids=find_grids(outputs, seen.calls, seen.convolved),
+        grids=find_grids(outputs, seen.calls, seen.convolved, length),
         relu_calls=seen.calls.count("relu"),
         relu_module_calls=sum(isinstance(model.get_submodule(output.layer), nn.ReLU) for output in outputs),
         largest_bytes=max(seen.sizes),

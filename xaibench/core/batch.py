@@ -4,13 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from xaibench.errors import InputError, unknown
 from xaibench.kernels.blocks import take
+from xaibench.kernels.capture import Context
+
+Picture = bytes | list[tuple[str, float | None]] | None
+"""A PNG, or the pieces of a text, each with its score if it is a feature."""
 
 
 class Modality(ABC):
@@ -18,10 +22,12 @@ class Modality(ABC):
 
     name: ClassVar[str]
     default_features: ClassVar[str]
+    default_baseline: ClassVar[str] = "zero"
     channel_dim: ClassVar[int | None] = None  # the axis that holds one position's values
+    fills: ClassVar[tuple[str, ...]] = ("baseline",)  # what can take a removed feature's place
 
     @abstractmethod
-    def segment(self, x: Tensor, features: str) -> Tensor:
+    def segment(self, batch: "Batch", features: str) -> Tensor:
         """The feature map that a setting such as `patch:16` stands for."""
 
     def coarsen(self, features: str, shape: torch.Size) -> str:
@@ -33,8 +39,16 @@ class Modality(ABC):
             raise InputError(unknown(f"{self.name} baseline", name, ["zero"]))
         return torch.zeros_like(x)
 
-    def draw(self, x: Tensor, attribution: Tensor | None) -> bytes | None:
-        """A PNG of one sample, or of its attribution."""
+    def remove(self, batch: "Batch", rows: Tensor, keep: Tensor, rivals: Tensor) -> tuple[Tensor, Context]:
+        """The model's inputs for the samples `rows` with only `keep` left, under the batch's fill."""
+        return batch.mask(rows, keep), take(batch.context, rows)
+
+    def encoded_by(self, module: nn.Module, batch: "Batch") -> "Batch":
+        """The batch for a copy of the model with other weights, where `x` depends on weights."""
+        return batch
+
+    def draw(self, one: "Batch", attribution: Tensor | None) -> Picture:
+        """A batch of one sample, or its attribution."""
         return None
 
 
@@ -50,7 +64,12 @@ class Batch:
     features: Tensor  # broadcasts to x; a sample's features count from 0; -1 is never masked or ranked
     setting: str | None = None  # what `features` was made from
     labels: Tensor | None = None
-    context: dict[str, Tensor] = field(default_factory=dict)  # the model's further arguments
+    context: Context = field(default_factory=dict)  # the model's further arguments
+    baseline_name: str | None = None  # what `baseline` was made from
+    fill: str = "baseline"
+    lengths: list[int] | None = None  # for sequences: each one's size along axis 1, before its padding
+    sources: list[Any] | None = None  # what the modality made each sample from
+    truth: Tensor | None = None  # like `features`: 1 where an element is known to matter, NaN if unknown
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -67,10 +86,35 @@ class Batch:
             features=self.features[rows],
             labels=None if self.labels is None else self.labels[rows],
             context=take(self.context, rows),
+            lengths=self.lengths and [self.lengths[row] for row in rows],
+            sources=self.sources and [self.sources[row] for row in rows],
+            truth=None if self.truth is None else self.truth[rows],
+        )
+
+    def cropped(self, length: int) -> Self:
+        """The first `length` positions of each sequence."""
+        return replace(
+            self,
+            x=self.x[:, :length],
+            baseline=self.baseline[:, :length],
+            features=self.features[:, :length],
+            context={name: value[:, :length] for name, value in self.context.items()},
+            truth=None if self.truth is None else self.truth[:, :length],
         )
 
     def segmented(self, setting: str) -> Self:
-        return replace(self, features=self.modality.segment(self.x, setting), setting=setting)
+        return replace(self, features=self.modality.segment(self, setting), setting=setting)
+
+    def against(self, name: str) -> Self:
+        """With the named baseline."""
+        return replace(
+            self, baseline=self.replaced_by(self.modality.baseline(self.x, name)), baseline_name=name
+        )
+
+    def filled(self, fill: str) -> Self:
+        if fill not in self.modality.fills:
+            raise InputError(unknown(f"{self.modality.name} fill", fill, self.modality.fills))
+        return replace(self, fill=fill)
 
     @cached_property
     def counts(self) -> Tensor:
@@ -99,8 +143,12 @@ class Batch:
     def spread(self, scores: Tensor) -> Tensor:
         """Share each feature's score evenly among its elements, so that `pool` gives it back."""
         each = scores / self.pool(torch.ones_like(self.x)).clamp(min=1)
-        values = torch.nn.functional.pad(each, (0, 1)).gather(1, self._owners)
-        return values.reshape(self.features.shape).expand_as(self.x).contiguous()
+        return self.per_element(each).expand_as(self.x).contiguous()
+
+    def per_element(self, values: Tensor, rows: Tensor | slice = slice(None), unowned: float = 0) -> Tensor:
+        """Each element's feature's value, shaped like `features`, for the samples `rows`."""
+        owned = nn.functional.pad(values, (0, 1), value=unowned).gather(1, self._owners[rows])
+        return owned.reshape(-1, *self.features.shape[1:])
 
     def replaced_by(self, other: Tensor) -> Tensor:
         """`other` in place of x, except in the elements that no feature owns."""
@@ -125,12 +173,12 @@ class Batch:
 
     def mask(self, rows: Tensor, keep: Tensor) -> Tensor:
         """The samples `rows`, each with the baseline in place of the features that its `keep` lacks."""
-        kept = torch.nn.functional.pad(keep.to(self.x.dtype), (0, 1), value=1).gather(1, self._owners[rows])
+        kept = self.per_element(keep.to(self.x.dtype), rows, unowned=1)
         # With weights of 0 and 1, lerp is exact, and much faster on a CPU than `where`.
-        return torch.lerp(self.baseline[rows], self.x[rows], kept.reshape(-1, *self.features.shape[1:]))
+        return torch.lerp(self.baseline[rows], self.x[rows], kept)
 
 
 def renumber(features: Tensor) -> Tensor:
     """Number each sample's features from 0 without gaps; negative ids become -1."""
-    padded = torch.nn.functional.pad(features.flatten(1).long().clamp(min=-1), (1, 0), value=-1)
+    padded = nn.functional.pad(features.flatten(1).long().clamp(min=-1), (1, 0), value=-1)
     return torch.stack([row.unique(return_inverse=True)[1][1:] - 1 for row in padded]).reshape(features.shape)

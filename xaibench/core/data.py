@@ -3,18 +3,55 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import platformdirs
 from torch import Tensor, nn
 
 from xaibench.errors import InputError
 
 
 @dataclass(frozen=True)
+class Text:
+    text: str
+    pair: str | None = None  # the second text, for a model that reads two
+    rationale: Sequence[float] | None = None  # 1 for each word of `whole.split()` that justifies the label
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not isinstance(self.pair, str | None):
+            raise InputError(f"a text must be a string, not {self.pair if self.pair else self.text!r}")
+        if self.rationale is not None:
+            marks, words = tuple(map(float, self.rationale)), len(self.whole.split())
+            if len(marks) != words:
+                raise InputError(f"the rationale has {len(marks)} marks for a text of {words} words")
+            object.__setattr__(self, "rationale", marks)
+
+    @property
+    def whole(self) -> str:
+        return self.text if self.pair is None else f"{self.text}\n{self.pair}"
+
+
+@dataclass(frozen=True)
 class Sample:
     id: str
-    data: Path | Tensor  # an image file, or a tensor that the model takes as it is
+    data: Path | Text | Tensor  # an image file, a text, or a tensor that the model takes as it is
     label: str | int | None = None  # a class's name, or its index among the model's outputs
+    split: Literal["train", "test"] | None = None  # "train" is learned from and never explained
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """What a model function gets if it has a parameter named `training_set`."""
+
+    samples: list[Sample]
+    classes: list[str | int]  # the labels, in the order that the outputs should have
+    seed: int
+    cache: Path  # a folder for weights; its name covers the samples and the seed
+    say: Callable[[str], None]
+
+    @property
+    def targets(self) -> list[int]:
+        return [self.classes.index(sample.label) for sample in self.samples]  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -22,6 +59,8 @@ class Classifier:
     module: nn.Module
     preprocess: Callable[[Any], Tensor] | None = None  # from an RGB PIL image to one input of the module
     classes: Sequence[str] | None = None  # names, in the order of the outputs
+    tokenizer: Any = None  # a Hugging Face tokenizer, for a module that reads token ids
+    max_tokens: int | None = None  # longer texts are cut; by default, at the tokenizer's or module's limit
 
     def __post_init__(self) -> None:
         names = self.classes
@@ -35,3 +74,8 @@ class Classifier:
         if isinstance(names, set | str):
             raise InputError("classes must be a list of names, in the order of the outputs")
         object.__setattr__(self, "classes", None if names is None else [str(name) for name in names])
+
+
+def cache_folder() -> Path:
+    """Holds downloaded data sets and trained weights."""
+    return platformdirs.user_cache_path("xaibench")

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 
 import torch
@@ -32,6 +33,7 @@ _COMPLETIONS = {
     "add",
     "iadd",
 }
+_MASKED_MEAN = {"mul", "sum", "div", "truediv", "getitem", "to", "float", "clamp"}
 _SQUASHES = {"softmax", "log_softmax", "sigmoid"}
 
 
@@ -45,6 +47,8 @@ class Layout:
         """[B, channels, *grid]"""
         if self.channels_first:
             return output
+        if len(self.grid) == 1:  # a sequence, of any length
+            return output.transpose(1, 2)
         return output.flatten(1, -2)[:, self.prefix :].transpose(1, 2).unflatten(2, self.grid)
 
 
@@ -66,17 +70,21 @@ class Grids:
     trailing: dict[str, int]  # activations and sums outside any module that complete a layer's output
 
 
-def find_grids(outputs: list[Output], calls: list[str], convolved: list[torch.Size]) -> Grids:
+def find_grids(
+    outputs: list[Output], calls: list[str], convolved: list[torch.Size], length: int | None
+) -> Grids:
     """`calls` are the functions that ran, and `convolved` the grids that convolutions made, in order."""
     uses = Counter(output.layer for output in outputs)
-    laid_out = {o: layout for o in outputs if uses[o.layer] == 1 and (layout := _layout(o.shape, convolved))}
+    lay_out = partial(_layout, convolved) if length is None else partial(_along_sequence, length)
+    laid_out = {o: layout for o in outputs if uses[o.layer] == 1 and (layout := lay_out(o.shape))}
     layouts = {output.layer: layout for output, layout in laid_out.items()}
     if not layouts:
         return Grids({}, None, [], False, {})
     usable = list(laid_out)
-    if laid_out[final := usable[-1]].prefix:
+    attention = [index for index, call in enumerate(calls) if "attention" in call or call == "softmax"]
+    final = usable[-1]
+    if laid_out[final].prefix or (length and any(index < final.calls_before for index in attention)):
         # After the last attention, the class token no longer depends on the patches.
-        attention = [index for index, call in enumerate(calls) if "attention" in call or call == "softmax"]
         limit = max((index for index in attention if index < final.calls_before), default=len(calls))
         usable = [o for o in usable if o.calls_before <= limit and o.shape == final.shape] or usable
         # Of a normalisation and the projections that read it, the normalisation.
@@ -97,11 +105,19 @@ def find_grids(outputs: list[Output], calls: list[str], convolved: list[torch.Si
         for call in calls[last.calls_before + trailing[last.layer] :]
         if call not in _RESHAPES | _SQUASHES
     ]
-    pooled_linear = len(head) == 2 and head[0] in _POOLS and head[1] in ("linear", "conv2d")
+    pools = len(head) == 2 and head[0] in _POOLS
+    masked_mean = length is not None and "sum" in head and _MASKED_MEAN.issuperset(head[:-1])
+    pooled_linear = (pools or masked_mean) and head[-1] in ("linear", "conv2d")
     return Grids(layouts, last.layer, stages, pooled_linear, trailing)
 
 
-def _layout(shape: torch.Size | None, convolved: list[torch.Size]) -> Layout | None:
+def _along_sequence(length: int, shape: torch.Size | None) -> Layout | None:
+    if shape is None or len(shape) != 3 or shape[0] != 1 or length not in shape[1:]:
+        return None
+    return Layout(torch.Size([length]), channels_first=shape[1] != length)
+
+
+def _layout(convolved: list[torch.Size], shape: torch.Size | None) -> Layout | None:
     if shape is None or not convolved or shape[:1] != (1,):
         return None
     if shape[2:] in convolved:

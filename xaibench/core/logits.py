@@ -10,15 +10,22 @@ from torch.overrides import TorchFunctionMode
 from xaibench.errors import InputError
 
 
+class Feed:
+    """How a model is called on `x`."""
+
+    def __call__(self, model: nn.Module, x: Tensor, context: dict[str, Tensor]) -> Any:
+        return model(x.clone(), **context)  # some models overwrite their input
+
+
 class Logits(nn.Module):
     """`(x, context) -> [B, classes]`, before any final softmax or sigmoid.
 
     A model with one logit z gets two classes, -z and z.
     """
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, feed: Feed) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.feed = model, feed
         self.squashed = False  # it ends in a softmax or a sigmoid
         self.normalised = False  # it returns probabilities made in some other way
         self.independent = False  # each class has a sigmoid of its own
@@ -48,7 +55,7 @@ class Logits(nn.Module):
         return logits.sigmoid() if self.independent else logits.softmax(1)
 
     def _call(self, x: Tensor, context: dict[str, Tensor]) -> Tensor:
-        output = self.model(x.clone(), **context)  # some models overwrite their input
+        output = self.feed(self.model, x, context)
         if isinstance(output, Mapping):
             output = output.get("logits", output)
         if isinstance(output, tuple | list):

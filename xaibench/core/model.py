@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from xaibench.core.anatomy import Anatomy, observe
 from xaibench.core.batch import Batch
-from xaibench.core.logits import Logits
+from xaibench.core.logits import Feed, Logits
 from xaibench.core.seeds import derive_seed, seeded
 from xaibench.errors import InputError, NotApplicable, describe
 from xaibench.kernels.blocks import chunk_size, take
@@ -25,6 +25,7 @@ class Model:
         device: torch.device,
         precision: Precision = "mixed",
         bounds: tuple[Tensor, Tensor] | None = None,
+        feed: Feed | None = None,
     ) -> None:
         """`bounds` are the lowest and highest value that each input element can take, if known."""
         if not isinstance(module, nn.Module):
@@ -39,7 +40,12 @@ class Model:
         double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
         self.dtype = torch.float64 if double else torch.float32
         self.device, self.precision, self.bounds = device, precision, bounds
-        self.module = Logits(_copy(module)).eval().requires_grad_(False).to(device, self.dtype)
+        self.module = (
+            Logits(_copy(module), feed or Feed()).eval().requires_grad_(False).to(device, self.dtype)
+        )
+        for layer in self.module.modules():
+            if isinstance(layer, nn.RNNBase) and device.type == "cuda":
+                layer.register_forward_pre_hook(_allow_backward)
         self._original: Model | None = None
         self._prepared: dict[Hashable, tuple[Engine, Anatomy]] = {}
         self._lent: dict[str, Logits] = {}
@@ -49,18 +55,7 @@ class Model:
         """The first sample seen of each shape is the example on which fast paths are checked."""
         key = (batch.x.shape[1:], *((name, value.shape[1:]) for name, value in batch.context.items()))
         if key not in self._prepared:
-            if self._original:
-                twin, anatomy = self._original.prepare(batch)
-                engine = Engine(
-                    self.module, twin.x, twin.context, twin.chunk, "mixed" if twin.mixed else "float32", twin
-                )
-            else:
-                x, context = batch.x[[0]], take(batch.context, [0])
-                anatomy = self._examine(x, context)
-                chunk = chunk_size(self.device, anatomy.largest_bytes, anatomy.total_bytes)
-                precision = self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES else "float32"
-                engine = Engine(self.module, x, context, chunk, precision)
-            self._prepared[key] = engine, anatomy
+            self._prepared[key] = self._prepare(batch)
         return self._prepared[key]
 
     def lend(self, borrower: str) -> Logits:
@@ -93,11 +88,30 @@ class Model:
         self._prepared, self._lent, self._randomised = {}, {}, {}
         self.module.cpu()
 
-    def _examine(self, x: Tensor, context: dict[str, Tensor]) -> Anatomy:
+    def _prepare(self, batch: Batch) -> tuple[Engine, Anatomy]:
+        ragged = batch.lengths is not None
+        first = next(iter(self._prepared.values()), None) if ragged else None
+        if self._original:
+            twin, anatomy = self._original.prepare(batch)
+            engine = Engine(
+                self.module, twin.x, twin.context, twin.chunk, "mixed" if twin.mixed else "float32", twin
+            )
+        else:
+            x, context = batch.x[[0]], take(batch.context, [0])
+            anatomy = first[1] if first else self._examine(x, context, ragged)
+            stretch = x.shape[1] / first[0].x.shape[1] if first else 1
+            chunk = chunk_size(self.device, anatomy.largest_bytes * stretch, anatomy.total_bytes * stretch)
+            precision = self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES else "float32"
+            engine = Engine(self.module, x, context, chunk, precision, ragged=ragged and not first)
+        if first:
+            engine.adopt(first[0])
+        return engine, anatomy
+
+    def _examine(self, x: Tensor, context: dict[str, Tensor], ragged: bool) -> Anatomy:
         try:
             if not self._prepared:
                 self.module.recognise(x, context)
-            return observe(self.module.model, lambda: self.module(x, context))
+            return observe(self.module.model, lambda: self.module(x, context), x.shape[1] if ragged else None)
         except InputError:
             raise
         except Exception as error:
@@ -114,6 +128,11 @@ def _copy(module: Any, share_weights: bool = False) -> Any:
     if share_weights:
         given |= {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in module.parameters()}
     return copy.deepcopy(module, given)
+
+
+def _allow_backward(layer: nn.RNNBase, inputs: object) -> None:
+    """cuDNN has no backward pass for an RNN in eval mode. Without dropout, train mode computes the same."""
+    layer.dropout, layer.training = 0.0, True
 
 
 def _reinitialise(layer: nn.Module) -> None:

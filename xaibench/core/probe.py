@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import torch
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from xaibench.core.anatomy import Anatomy
 from xaibench.core.batch import Batch
+from xaibench.core.hidden import HiddenState
 from xaibench.core.model import Model
 from xaibench.core.seeds import derive_seed
+from xaibench.errors import NotApplicable
 from xaibench.kernels.blocks import slices, take
 from xaibench.kernels.engine import Engine
 
@@ -27,7 +29,7 @@ class Probe:
     seed: int = 0
     side: int = 0  # the target is the explained class (0) or its rival (1)
     owner: str = ""  # the method at work
-    background: Tensor | None = None  # samples of the data, for methods that ask for them
+    others: Batch | None = None  # samples of the data, for methods that ask for them
     altered: bool = False  # other weights, or a run for the clock: no earlier result applies
     memo: dict[Hashable, Any] = field(default_factory=dict)  # shared by the probes of one model and shard
     passes: Counter[str] = field(default_factory=Counter)
@@ -40,13 +42,13 @@ class Probe:
         batch: Batch,
         target: Tensor | None = None,
         seed: int = 0,
-        background: Tensor | None = None,
+        others: Batch | None = None,
     ) -> Self:
         """Explain `target`, by default the predicted class."""
         if target is not None:
-            return cls(model, batch, target, seed, background=background)
+            return cls(model, batch, target, seed, others=others)
         logits = model.prepare(batch)[0].logits(batch.x, batch.context)
-        probe = cls(model, batch, logits.argmax(1), seed, background=background)
+        probe = cls(model, batch, logits.argmax(1), seed, others=others)
         probe._remember_rivals(logits)
         return probe
 
@@ -60,6 +62,10 @@ class Probe:
     @property
     def baseline(self) -> Tensor:
         return self.batch.baseline
+
+    @property
+    def background(self) -> Tensor | None:
+        return None if self.others is None else self.others.x
 
     @property
     def target(self) -> Tensor:
@@ -100,6 +106,11 @@ class Probe:
         self.count(forward=len(self), backward=len(self))
         return self.engine.gradient(self.x if x is None else x, self.batch.context, self.target)
 
+    def state(self, hidden: HiddenState, x: Tensor) -> Tensor:
+        """For a probe of one sample: a hidden state at each row of `x`, with a gradient if `x` has one."""
+        self.count(forward=len(x))
+        return hidden.read(self.module.model, lambda: self.module(x))
+
     def masked(self, keep: Tensor, read: Reading = "logit") -> Tensor:
         """The model's answer [B, K] when only the features in `keep` [B, K, features] remain.
 
@@ -109,7 +120,7 @@ class Probe:
             raise ValueError(f"keep has shape {list(keep.shape)}, not [{len(self)}, K, {self.batch.width}]")
         keep = keep.to(self.x.device, torch.bool)
         keys = [
-            (sample, self.batch.setting, code)
+            (sample, self.batch.setting, self.batch.fill, code)
             for row, sample in enumerate(self.batch.ids)
             for code in _hash_masks(keep[row, :, : int(self.batch.counts[row])])
         ]
@@ -143,6 +154,13 @@ class Probe:
         rows = [torch.rand(count, generator=generator, dtype=torch.float64) for count, generator in pairs]
         return nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.x.device)
 
+    def gaussian(self, generator: torch.Generator, draws: int) -> Tensor:
+        """For a probe of one sample: standard normal noise [draws, ...], with 0 where no feature is."""
+        owned = (self.batch.features >= 0).expand_as(self.x)
+        count = int(owned.sum())
+        values = torch.cat([torch.randn(count, generator=generator) for _ in range(draws)])
+        return self.x.new_zeros(draws, *self.x.shape[1:]).masked_scatter_(owned, values.to(self.x))
+
     def per_sample(self, explain: Callable[[Self], Tensor]) -> Tensor:
         """Call `explain` on a probe of each sample; it returns that sample's map or scores, unbatched."""
         rows = [explain(self.take([row])).to(self.x) for row in range(len(self))]
@@ -153,8 +171,31 @@ class Probe:
         parts = slices(len(self), self.engine.chunk)
         return torch.cat([explain(self.take(range(len(self))[part])) for part in parts])
 
+    def unpadded(self, explain: Callable[[Self], Tensor]) -> Tensor:
+        """As `per_chunk`, for work on hidden states, where padding would count: sequences come without it."""
+        if self.batch.lengths is None:
+            return self.per_chunk(explain)
+        maps = torch.zeros_like(self.x)
+        for row, length in enumerate(self.batch.lengths):
+            one = self.take([row])
+            one = replace(
+                one, batch=one.batch.cropped(length), others=one.others and one.others.cropped(length)
+            )
+            maps[row, :length] = one.batch.read(explain(one), self.owner)[0][0]
+        return maps
+
+    def filled(self, fill: str) -> Self:
+        """The same probe with another fill for `masked`, such as "delete"."""
+        if fill not in self.batch.modality.fills:
+            raise NotApplicable(f"{self.batch.modality.name} inputs have no fill {fill!r}")
+        return replace(self, batch=self.batch.filled(fill))
+
     def take(self, rows: Sequence[int]) -> Self:
         return replace(self, batch=self.batch.take(rows), explained=self.explained[list(rows)])
+
+    def explaining(self, target: Tensor | None) -> Self:
+        """The same samples for other classes, by default the predicted ones."""
+        return replace(self.of(self.model, self.batch, target, self.seed, self.others), passes=self.passes)
 
     def rival(self) -> Self:
         """The same probe for the runner-up class."""
@@ -162,14 +203,12 @@ class Probe:
 
     def afresh(self, model: Model | None = None) -> Self:
         """The same samples and target with nothing remembered, optionally on another model."""
+        batch, others = self.batch, self.others
+        if model:
+            encode = partial(batch.modality.encoded_by, model.module)
+            batch, others = encode(batch), others and encode(others)
         return type(self)(
-            model or self.model,
-            self.batch,
-            self.target,
-            self.seed,
-            owner=self.owner,
-            background=self.background,
-            altered=True,
+            model or self.model, batch, self.target, self.seed, owner=self.owner, others=others, altered=True
         )
 
     def _remember_rivals(self, logits: Tensor) -> None:
@@ -178,10 +217,11 @@ class Probe:
 
     def _answer(self, keep: Tensor, indices: Tensor) -> Tensor:
         rows, masks = indices // keep.shape[1], indices % keep.shape[1]
-        logits = self.engine.logits(self.batch.mask(rows, keep[rows, masks]), take(self.batch.context, rows))
-        both = [
-            scale.gather(1, self.classes[rows]) for scale in (logits, self.model.module.probabilities(logits))
-        ]
+        classes = self.classes[rows]
+        logits = self.engine.logits(
+            *self.batch.modality.remove(self.batch, rows, keep[rows, masks], classes[:, 1])
+        )
+        both = [scale.gather(1, classes) for scale in (logits, self.model.module.probabilities(logits))]
         return torch.cat([*both, logits.argmax(1, keepdim=True)], dim=1)
 
 

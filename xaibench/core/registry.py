@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What the harness passes to each kind of function: some by position, one by name if it is asked for.
 _POSITIONAL = {"method": 1, "metric": 2, "dataset": 0, "model": 0, "rule": 0}
-_ON_REQUEST = {"method": "background", "metric": "explain", "dataset": "folder"}
+_ON_REQUEST = {"method": "background", "metric": "explain", "dataset": "folder", "model": "training_set"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Entry:
     perturbs: bool = False
     promise: Promise | None = None
     follows_rules: bool = False
+    classless: bool = False
     timed: bool = False
+    locates: bool = False
     columns: Mapping[str, Column] = field(default_factory=dict)
 
     @property
@@ -52,18 +54,26 @@ REGISTRY: dict[tuple[Kind, str], Entry] = {}
 
 
 def method(
-    name: str, *, perturbs: bool = False, promise: Promise | str | None = None, follows_rules: bool = False
+    name: str,
+    *,
+    perturbs: bool = False,
+    promise: Promise | str | None = None,
+    follows_rules: bool = False,
+    classless: bool = False,
 ) -> Callable[[Function], Function]:
     """Register `function(probe[, background], **parameters)`, which returns a map or a score per feature.
 
     A method that `perturbs` features gets coarser ones when there are too many, such as pixels.
     Each map is checked against the `promise`. One that `follows_rules` depends on those registered.
+    A `classless` one gives the same map for every class, so metrics that compare classes do not apply.
     """
     if isinstance(promise, str):
         if promise not in PROMISES:
             raise InputError(unknown("promise", promise, PROMISES))
         promise = PROMISES[promise]
-    return _register("method", name, perturbs=perturbs, promise=promise, follows_rules=follows_rules)
+    return _register(
+        "method", name, perturbs=perturbs, promise=promise, follows_rules=follows_rules, classless=classless
+    )
 
 
 def metric(
@@ -84,13 +94,16 @@ def metric(
     return _register("metric", name, columns=columns, timed=timed)
 
 
-def dataset(name: str) -> Callable[[Function], Function]:
-    """Register `function([folder], **parameters)`, which returns a list of `Sample`."""
-    return _register("dataset", name)
+def dataset(name: str, *, locates: bool = False) -> Callable[[Function], Function]:
+    """Register `function([folder], **parameters)`, which returns a list of `Sample`.
+
+    One that `locates` its files, for example by downloading them, is called even if its folder is missing.
+    """
+    return _register("dataset", name, locates=locates)
 
 
 def model(name: str) -> Callable[[Function], Function]:
-    """Register `function(**parameters)`, which returns a `Classifier` or an `nn.Module`."""
+    """Register `function([training_set], **parameters)`, which returns a `Classifier` or an `nn.Module`."""
     return _register("model", name)
 
 

@@ -1,13 +1,16 @@
 """One data set and one model: the unit within which methods are compared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from torch import Tensor
 
 from xaibench.core.batch import Batch
 from xaibench.core.model import Model
+from xaibench.core.probe import Probe
+from xaibench.kernels.blocks import slices
 
 
 @dataclass
@@ -20,11 +23,24 @@ class Board:
     seed: int
     targets: Tensor | None = None
     class_names: Sequence[str] | None = None
-    background: Callable[[], Tensor | None] = lambda: None
+    background: Callable[[Batch], Batch | None] = lambda _: None  # other samples, in the shape of a batch
     background_key: str = ""
     key: str = ""  # covers everything that all cells depend on
     sample_keys: list[str] = field(default_factory=list)  # cover each sample's content and label
+    sizes: list[int] = field(default_factory=list)  # samples share a batch only with those of their size
     facts: dict[str, Any] = field(default_factory=dict)  # for the manifest
 
     def class_name(self, index: int) -> str:
         return self.class_names[index] if self.class_names else f"class {index}"
+
+    def probe(self, positions: list[int]) -> Probe:
+        batch, targets = self.load(positions), None if self.targets is None else self.targets[positions]
+        return Probe.of(self.model, batch, targets, self.seed, self.background(batch))
+
+
+def by_size(positions: Iterable[int], sizes: Sequence[int], most: int | None = None) -> Iterator[list[int]]:
+    """Groups of at most `most` positions of one size. Without `sizes`, all have the same."""
+    size = sizes.__getitem__ if sizes else lambda _: 0
+    for _, same in groupby(sorted(positions, key=size), size):
+        group = list(same)
+        yield from (group[part] for part in slices(len(group), most or len(group)))

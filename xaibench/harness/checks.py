@@ -22,10 +22,10 @@ def promised_totals(method: Choice, probe: Probe) -> list[float]:
     promise = method.entry.promise
     if promise is None or promise.total == "one":
         return [math.nan if promise is None else 1.0] * len(probe)
-    ends = torch.tensor([True, False], device=probe.x.device)[None, :, None].expand(
-        len(probe), 2, probe.batch.width
-    )
-    logit, reference = probe.masked(ends).double().T
+    if not method.entry.perturbs:  # it measures against the baseline, whatever the fill
+        probe = probe.filled("baseline")
+    everything = probe.batch.present[:, None]
+    logit = probe.masked(everything)[:, 0].double()
     if promise.total == "logit":
         return logit.tolist()
     if method.entry.wants("background"):
@@ -33,6 +33,8 @@ def promised_totals(method: Choice, probe: Probe) -> list[float]:
         reference = torch.stack([probe.logit(probe.batch.replaced_by(row)) for row in probe.background]).mean(
             0
         )
+    else:
+        reference = probe.masked(~everything)[:, 0]
     return (logit - reference).tolist()
 
 

@@ -24,9 +24,9 @@ Spec = str | Mapping[str, Any]
 
 # Keys that the harness reads itself, unless the function has a parameter of that name.
 OPTIONS: dict[Kind, Fields] = {
-    "method": {"features": (str | None, None)},
-    "metric": {"samples": (Count | None, None)},
-    "dataset": {"path": (Path | None, None), "fallback": (str | None, None)},
+    "method": {"features": (str | None, None), "fill": (str | None, None)},
+    "metric": {"samples": (Count | None, None), "fill": (str | None, None)},
+    "dataset": {"path": (Path | None, None), "fallback": (str | None, None), "train": (Any, None)},
     "model": {},
 }
 
@@ -54,13 +54,16 @@ class Choice:
     def key(self) -> str:
         """Changes with anything that could change a sample's result, and with nothing else."""
         files = [path_digest(value) for value in self.parameters.values() if isinstance(value, Path)]
-        settings = [self.parameters, files, self.options.get("features")]
+        settings = [self.parameters, files, self.options.get("features"), self.options.get("fill")]
         return digest(self.entry.name, settings, self.entry.fingerprint())
 
-    def check_features(self, example: Batch) -> None:
+    def check_options(self, example: Batch) -> None:
         if setting := self.options.get("features"):
             with (self.place / "features").blamed():
                 example.segmented(setting)
+        if fill := self.options.get("fill"):
+            with (self.place / "fill").blamed():
+                example.filled(fill)
 
     def check_layers(self, models: list[nn.Module]) -> None:
         layers = defaultdict(list)

@@ -21,8 +21,13 @@ def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
     columns = dict(shown for metric in sweeps[0].metrics for shown in metric.columns.values())
     rows = pd.DataFrame([row for sweep in sweeps for row in _scores(sweep)])
     scores = rows[[*KEYS[:3], "sample", "metric", "value", "status"]]
-    predictions = pd.DataFrame([row for sweep in sweeps for row in _predictions(sweep)])
-    pictures = pd.DataFrame([row for sweep in sweeps for row in _pictures(sweep)])
+    predictions = pd.DataFrame(
+        [row for sweep in sweeps for row in _predictions(sweep)],
+        columns=[*KEYS[:2], "sample", "label", "predicted", "predicted_name"],
+    )
+    pictures = pd.DataFrame(
+        [row for sweep in sweeps for row in _pictures(sweep)], columns=[*KEYS[:3], "sample", "png", "words"]
+    )
     checks = [_checks(sweep) for sweep in sweeps]
     flagged = {
         (sweep.board.dataset, sweep.board.model_name, label): flag
@@ -46,7 +51,7 @@ def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
         pd.concat(checks, ignore_index=True).dropna(subset="promised").drop(columns="sketch"),
         _mean_curves(rows),
         predictions.astype({"label": "Int64"}),
-        pictures.dropna(subset="png")[["dataset", "model", "method", "sample", "png"]],
+        pictures.dropna(subset=["png", "words"], how="all"),
         json.loads(json.dumps(manifest, default=str)),
     )
 
@@ -102,7 +107,7 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
         method.label: {k: v for (row,) in cell.rows.values() for k, v in json.loads(row["notes"]).items()}
         for method, cell in sweep.checks.items()
     }
-    settings = {name: value for name, value in board.facts.items() if name != "left_out"}
+    settings = {name: value for name, value in board.facts.items() if name not in ("left_out", "quality")}
     return {
         "dataset": board.dataset,
         "model": board.model_name,

@@ -12,7 +12,7 @@ from xaibench.core.digest import digest
 from xaibench.harness.shipped import PACKAGE
 
 LIBRARIES = (
-    "xaibench torch torchvision timm transformers captum shap lime "
+    "xaibench torch torchvision timm transformers tokenizers captum shap lime "
     "numpy scipy scikit-image scikit-learn pillow"
 )
 

@@ -43,7 +43,7 @@ def _finite(dense: Tensor) -> Tensor:
 def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
     batch = probe.batch
     # A copy, in case the method writes to it.
-    own = replace(probe.take(range(len(probe))), owner=method.label)
+    own = _filled(replace(probe.take(range(len(probe))), owner=method.label), method)
     setting = method.options.get("features")
     if setting is None and method.entry.perturbs and batch.setting:
         setting = batch.modality.coarsen(batch.setting, batch.x.shape)
@@ -55,7 +55,13 @@ def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
     return dense, batch.pool(dense) if regrouped else scores
 
 
+def _filled(probe: Probe, choice: Choice) -> Probe:
+    return probe.filled(choice.options["fill"]) if choice.options.get("fill") else probe
+
+
 def _call(method: Choice, probe: Probe) -> Tensor:
+    if probe.side and method.entry.classless:
+        raise NotApplicable("the method gives one map for all classes")
     requested = {}
     if method.entry.wants("background"):
         if probe.background is None:
@@ -77,7 +83,9 @@ def explain(method: Choice, probe: Probe) -> list[Explanation]:
     dense, scores = _attribute(method, probe)
     own = [row[:count] for row, count in zip(scores, probe.batch.counts.tolist(), strict=True)]
     totals = zip(
-        _finite(dense).double().flatten(1).sum(1).tolist(), promised_totals(method, probe), strict=True
+        _finite(dense).double().flatten(1).sum(1).tolist(),
+        promised_totals(method, _filled(probe, method)),
+        strict=True,
     )
     return [
         Explanation(
@@ -93,9 +101,9 @@ def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Exp
     """Each sample's rows: one per column of the metric."""
     scores = _stack([explanation.scores.to(probe.x) for explanation in explanations])
     constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
-    requested = {"explain": _explainer(method)} if metric.entry.wants("explain") else {}
+    requested = {"explain": _explainer(method, probe.batch.fill)} if metric.entry.wants("explain") else {}
     with seeded(probe.seeds("global")[0]):
-        result = metric.entry.function(probe, scores, **requested, **metric.parameters)
+        result = metric.entry.function(_filled(probe, metric), scores, **requested, **metric.parameters)
     columns = list(metric.entry.columns)
     results = result if isinstance(result, Mapping) else {columns[0]: result}
     if set(results) != set(columns):
@@ -124,8 +132,9 @@ def unscored(column: str, status: str) -> Row:
     return {"column": column, "value": math.nan, "status": status, "curve": None}
 
 
-def _explainer(method: Choice) -> Explain:
+def _explainer(method: Choice, fill: str) -> Explain:
     def again(probe: Probe) -> Tensor:
+        probe = probe.filled(fill)  # the board's, whichever the metric has
         if probe.altered or not probe.side:
             return _attribute(method, probe)[1]
         # Three metrics ask for the runner-up's map.

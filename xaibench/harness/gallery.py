@@ -1,54 +1,75 @@
-"""The maps of a few image files under several methods, for `xaibench explain`."""
+"""The maps of a few images or texts under several methods, for `xaibench explain`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
-from xaibench.core.data import Sample
-from xaibench.core.registry import dataset
+from xaibench.core.batch import Picture
+from xaibench.core.data import Sample, Text
 from xaibench.errors import InputError
 from xaibench.harness.board import Board
 from xaibench.harness.choice import Choice
 from xaibench.harness.evaluate import Explanation, each_or_alone, explain
-from xaibench.harness.plan import plan
-from xaibench.harness.plugins import plugin_scope
-from xaibench.harness.selection import Say
-from xaibench.harness.suite import build_suite
 from xaibench.harness.sweep import Shard
 from xaibench.harness.tensors import class_per_sample
-from xaibench.harness.validation import Place
-from xaibench.modalities.image.files import image_files
+from xaibench.modalities.image.files import EXTENSIONS, image_files
+from xaibench.modalities.records import read_utf8
+from xaibench.modalities.text.datasets import text_file
 
 MOST_INPUTS = 32
-Panel = tuple[str, bytes | str]
-"""A title, and a PNG or the status that says why there is none."""
+TABLES = {".csv", ".tsv", ".jsonl"}
+Panel = tuple[str, Picture | str]
+"""A title, and a picture or the status that says why there is none."""
+
+
+def read_inputs(inputs: Sequence[str], pairs: Sequence[str] = ()) -> list[Sample]:
+    """Image files and their folders, files of texts, or the texts themselves."""
+    if pairs and len(pairs) != len(inputs):
+        raise InputError(f"give one --pair for each of the {len(inputs)} texts, not {len(pairs)}")
+    paired: list[Path | Text] = list(map(Text, inputs, pairs))
+    found = paired or list(dict.fromkeys(data for given in inputs for data in _read(given)))
+    if len({type(data) for data in found}) > 1:
+        text = next(data.text for data in found if isinstance(data, Text))
+        raise InputError(f"there is no file {text}, and images and texts cannot be mixed")
+    if not 0 < len(found) <= MOST_INPUTS:
+        raise InputError(f"one picture holds 1 to {MOST_INPUTS} images or texts, not {len(found)}")
+    return [
+        Sample(f"text {at}" if isinstance(data, Text) else str(data), data)
+        for at, data in enumerate(found, 1)
+    ]
+
+
+def _read(given: str) -> Sequence[Path | Text]:
+    path, suffix = Path(given), Path(given).suffix.lower()
+    try:
+        exists = bool(given.strip(" .")) and path.exists()
+    except OSError:  # too long for a name
+        exists = False
+    if exists and path.is_dir():
+        return image_files(path) or (len(path.parts) == 1 and [Text(given)]) or []
+    if exists and suffix in TABLES:
+        return [sample.data for sample in text_file(path=path, labels=False) if isinstance(sample.data, Text)]
+    if exists and suffix == ".txt":
+        return [Text(line) for line in read_utf8(path).splitlines() if line.strip()]
+    if exists:
+        return [path]
+    if suffix in {*EXTENSIONS, *TABLES, ".txt"} or ("/" in given and " " not in given):
+        raise InputError(f"there is no file {given}")
+    return [Text(given)]
 
 
 def gallery(
-    model: str, inputs: Sequence[Path], target: int | None, device: torch.device, say: Say, **settings: object
+    board: Board, samples: list[Sample], methods: list[Choice], target: int | None
 ) -> list[list[Panel]]:
-    """A row per image. `settings` are a suite's keys."""
-    for path in inputs:
-        if not path.exists():
-            raise InputError(f"there is no file {path}")
-    paths = [
-        *dict.fromkeys(file for path in inputs for file in (image_files(path) if path.is_dir() else [path]))
-    ]
-    if not 0 < len(paths) <= MOST_INPUTS:
-        raise InputError(f"one picture holds 1 to {MOST_INPUTS} images, not {len(paths)}")
-    with plugin_scope() as files:
-        dataset("inputs")(lambda: [Sample(str(path), path) for path in paths])
-        given = {"datasets": ["inputs"], "models": [model], "control": False, **settings}
-        suite = build_suite(given, Place(), "explain", files)
-        (board,) = plan(suite, None, device, lambda text: None if "not cached" in text else say(text))
-        if target is not None:
-            targets = class_per_sample(target, "--target", board.model, board.load(range(len(board.ids))))
-            board = replace(board, targets=targets)
-        return [
-            _row(board, board.ids.index(str(path)), suite.methods) for path in paths if str(path) in board.ids
-        ]
+    """A row per sample."""
+    if target is not None:
+        example = board.load([0])
+        board = replace(
+            board, targets=class_per_sample(target, "--target", board.model, example, len(board.ids))
+        )
+    positions = [board.ids.index(sample.id) for sample in samples if sample.id in board.ids]
+    rows = each_or_alone(lambda wanted: [_row(board, position, methods) for position in wanted], positions)
+    return [row if isinstance(row, list) else [(board.ids[position], row)] for position, row in rows.items()]
 
 
 def _row(board: Board, position: int, methods: list[Choice]) -> list[Panel]:

@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from platformdirs import user_cache_path
 from torch import nn
 
-from xaibench.core.data import Classifier, Sample
+from xaibench.core.data import Classifier, Sample, TrainingSet, cache_folder
 from xaibench.core.provenance import source_digest
 from xaibench.core.registry import REGISTRY, Entry
 from xaibench.core.seeds import derive_seed, seeded
@@ -18,7 +17,7 @@ from xaibench.errors import InputError, describe, unknown
 from xaibench.harness.choice import Choice, choose
 from xaibench.harness.plugins import PluginFiles
 from xaibench.harness.validation import Place
-from xaibench.modalities.image.models import SOURCES
+from xaibench.modalities import SOURCES
 
 
 def model_entry(name: str, place: Place, files: PluginFiles) -> Entry:
@@ -51,10 +50,11 @@ def model_entry(name: str, place: Place, files: PluginFiles) -> Entry:
     )
 
 
-def load_classifier(model: Choice, seed: int) -> Classifier:
+def load_classifier(model: Choice, seed: int, training: TrainingSet | None = None) -> Classifier:
+    requested = {"training_set": training} if training else {}
     try:
         with seeded(derive_seed(seed, "model")):
-            loaded = model.entry.function(**model.parameters)
+            loaded = model.entry.function(**requested, **model.parameters)
     except Exception as error:
         raise model.place.error(_reason(error, model)) from error
     if not isinstance(loaded, nn.Module | Classifier):
@@ -85,7 +85,7 @@ def load_samples(
         raise dataset.place.error(_reason(error, dataset)) from error
     if not samples or not all(isinstance(sample, Sample) for sample in samples):
         raise dataset.place.error(f"{dataset.label} must return at least one xaibench.Sample")
-    samples = [replace(sample, id=str(sample.id)) for sample in samples]
+    samples = [s if isinstance(s.id, str) else replace(s, id=str(s.id)) for s in samples]
     ((commonest, count),) = Counter(sample.id for sample in samples).most_common(1)
     if count > 1:
         raise dataset.place.error(f"{count} samples have the id {commonest!r}")
@@ -100,7 +100,9 @@ def _folder(dataset: Choice, data: str | Path | None) -> Path | None:
         return path
     named = data or os.environ.get("XAIBENCH_DATA")
     if not named:
-        return _default_folder(dataset) if _default_folder(dataset).is_dir() else None
+        return (
+            _default_folder(dataset) if dataset.entry.locates or _default_folder(dataset).is_dir() else None
+        )
     root = Path(named).expanduser()
     if not root.is_dir():
         raise InputError(f"{'--data' if data else 'XAIBENCH_DATA'}: there is no folder {root}")
@@ -108,7 +110,7 @@ def _folder(dataset: Choice, data: str | Path | None) -> Path | None:
 
 
 def _default_folder(dataset: Choice) -> Path:
-    return user_cache_path("xaibench") / dataset.entry.name
+    return cache_folder() / dataset.entry.name
 
 
 def _reason(error: Exception, choice: Choice) -> str:

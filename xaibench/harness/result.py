@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from xaibench.core.batch import Picture
+from xaibench.core.files import replacing, write_csv
 from xaibench.core.measure import Column
 from xaibench.errors import InputError, describe
-from xaibench.harness.shelf import replacing
 
-FORMAT = 1
+FORMAT = 2
 TABLES = ("scores", "leaderboard", "residuals", "curves", "predictions", "pictures")
 
 
@@ -43,14 +44,18 @@ class Result:
             own = [t[(t["dataset"] == facts["dataset"]) & (t["model"] == facts["model"])] for t in tables]
             yield facts, type(self)(**dict(zip(TABLES, own, strict=True)), manifest=self.manifest)
 
+    def picture(self, method: str, sample: str) -> Picture:
+        """Of a result with one board. The method "" is the input."""
+        table = self.pictures
+        for row in table[(table["method"] == method) & (table["sample"] == sample)].itertuples():
+            return row.png if isinstance(row.png, bytes) else list(map(tuple, json.loads(row.words)))
+        return None
+
     def save(self, folder: Path) -> None:
         for name in TABLES:
             with replacing(folder / f"{name}.parquet") as temporary:
                 getattr(self, name).to_parquet(temporary, index=False)
-        # A spreadsheet would run a label such as =SUM(A1) as a formula.
-        inert = self.leaderboard.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-        with replacing(folder / "leaderboard.csv") as temporary:
-            inert.to_csv(temporary, index=False, float_format="%.6g")
+        write_csv(self.leaderboard, folder / "leaderboard.csv")
         with replacing(folder / "manifest.json") as temporary:
             temporary.write_text(json.dumps(self.manifest, indent=2), encoding="utf-8")
         self.folder = folder
@@ -65,4 +70,8 @@ class Result:
             tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in TABLES}
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"cannot read results from {folder}: {describe(error)}") from error
+        if manifest["format"] == 1:  # it had no texts and no other fill
+            tables["pictures"]["words"] = None
+            manifest["boards"] = [{"fill": "baseline", **board} for board in manifest["boards"]]
+            manifest["format"] = 2
         return cls(**tables, manifest=manifest, folder=folder)

@@ -7,16 +7,18 @@ from pathlib import Path
 
 from torch import Tensor
 
-from xaibench.core.batch import Modality
-from xaibench.core.data import Sample
+from xaibench.core.data import Sample, Text, TrainingSet, cache_folder
 from xaibench.core.digest import digest
 from xaibench.errors import describe
-from xaibench.harness.choice import Choice
+from xaibench.harness.choice import Choice, choose
+from xaibench.harness.loaders import load_samples
+from xaibench.harness.splits import Splits, divide
 from xaibench.harness.suite import Suite
-from xaibench.modalities import modality_for
 from xaibench.modalities.image.files import read_image
+from xaibench.modalities.text.tokens import check_text
 
 Say = Callable[[str], None]
+MOST_TRAINED_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -26,25 +28,60 @@ class Selection:
     background: dict[str, Sample]
     labels: set[str | int]  # of the whole data set
     left_out: dict[str, str]
-    modality: Modality
+    splits: Splits
+    training: TrainingSet | None
 
 
-def select(dataset: Choice, samples: list[Sample], suite: Suite, say: Say) -> Selection:
-    """The first readable samples, and the last as background. Unreadable ones are left out for all."""
-    chosen, left_out = _readable(samples, suite.samples)
+def select(dataset: Choice, data: str | Path | None, suite: Suite, say: Say) -> Selection:
+    """The first readable test samples, and the last training ones as background.
+
+    Unreadable ones are left out for all.
+    """
+    dataset, samples = load_samples(dataset, data, suite.seed, say)
+    other = None
+    if spec := dataset.options.get("train"):
+        listed = [choice for choice in suite.datasets if choice.label == spec and choice is not dataset]
+        source = listed[0] if listed else choose("dataset", spec, dataset.place / "train")
+        other = load_samples(source, data, suite.seed, say)[1]
+    to_train = any(model.entry.wants("training_set") for model in suite.models)
+    splits = divide(samples, suite.seed, to_train, other)
+    if not splits.test:
+        raise dataset.place.error(f"{dataset.label} has no test samples to explain")
+    chosen, left_out = _readable(splits.test, suite.samples)
     for name, reason in left_out.items():
         say(f"Left out {name}: {reason}")
     if not chosen:
         raise dataset.place.error(f"no sample of {dataset.label} can be read")
-    labels = {sample.label for sample in samples}
-    if None in labels and len(labels) > 1:
-        raise dataset.place.error(f"only some samples of {dataset.label} have labels")
-    wanted = len(samples) > 1 and any(method.entry.wants("background") for method in suite.methods)
-    background, _ = _readable(reversed(samples), suite.background if wanted else 0)
-    first = next(iter(chosen.values())).data
-    modality = modality_for(first.ndim + 1 if isinstance(first, Tensor) else 4)
-    return Selection(
-        dataset, chosen, background, {label for label in labels if label is not None}, left_out, modality
+    labels = {sample.label for sample in samples if sample.label is not None}
+    if labels and (bare := next((s for s in chosen.values() if s.label is None), None)):
+        raise dataset.place.error(
+            f"only some samples of {dataset.label} have labels: sample {bare.id} has none"
+        )
+    pool = splits.train or splits.test
+    wanted = len(pool) > 1 and any(method.entry.wants("background") for method in suite.methods)
+    background, _ = _readable(reversed(pool), suite.background if wanted else 0)
+    training = _training_set(dataset, splits, labels, suite.seed, say) if to_train else None
+    return Selection(dataset, chosen, background, labels, left_out, splits, training)
+
+
+def _training_set(
+    dataset: Choice, splits: Splits, labels: set[str | int], seed: int, say: Say
+) -> TrainingSet:
+    samples = [sample for sample in splits.train if sample.label is not None]
+    learned = {sample.label for sample in samples if sample.label is not None}
+    if not 2 <= len(learned) <= min(MOST_TRAINED_CLASSES, len(samples) / 2):
+        raise dataset.place.error(
+            f"{dataset.label} has {len(samples)} labelled training samples in {len(learned)} classes, but "
+            f"training a model takes 2 to {MOST_TRAINED_CLASSES} classes with several samples each"
+        )
+    classes = sorted(
+        labels | learned, key=lambda label: (len(str(label)) * str(label).isdecimal(), str(label))
+    )
+    content = digest(
+        [(s.data.whole if isinstance(s.data, Text) else _content_digest(s.data), s.label) for s in samples]
+    )
+    return TrainingSet(
+        samples, classes, seed, cache_folder() / "trained" / digest(content, classes, seed), say
     )
 
 
@@ -57,11 +94,14 @@ def _readable(samples: Iterable[Sample], count: int | None) -> tuple[dict[str, S
         try:
             chosen[digest(sample.id, _content_digest(sample.data))] = sample
         except Exception as error:
-            left_out[sample.id] = describe(error)
+            left_out[sample.id] = str(error) if isinstance(sample.data, Text) else describe(error)
     return chosen, left_out
 
 
-def _content_digest(data: Path | Tensor) -> str:
+def _content_digest(data: Path | Text | Tensor) -> str:
+    if isinstance(data, Text):
+        check_text(data)
+        return digest(data)
     if isinstance(data, Tensor):
         if not data.isfinite().all():
             raise ValueError("it holds NaN or infinity")

@@ -30,7 +30,8 @@ FIELDS: Fields = {
     "datasets": (_Entries, ...),
     "models": (_Entries, ...),
     "features": (str | None, None),
-    "baseline": (str, "zero"),
+    "baseline": (str | None, None),
+    "fill": (str, "baseline"),
     "precision": (Precision, "mixed"),
     "methods": (_Entries, ...),
     "metrics": (_Entries, CORE_METRICS),
@@ -46,7 +47,8 @@ class Suite:
     seed: int
     samples: int | None
     features: str | None
-    baseline: str
+    baseline: str | None
+    fill: str
     precision: Precision
     background: int
     datasets: list[Choice]

@@ -1,19 +1,20 @@
 """Scores every method on one board, shard by shard, computing only what the cache lacks."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
+from xaibench.core.batch import Picture
 from xaibench.core.digest import digest
 from xaibench.core.probe import Probe
-from xaibench.harness.board import Board
+from xaibench.harness.board import Board, by_size
 from xaibench.harness.choice import Choice
 from xaibench.harness.environment import hardware
 from xaibench.harness.evaluate import Explanation, each_or_alone, explain, measure, unscored
 from xaibench.harness.shelf import Row, Shelf
-from xaibench.kernels.blocks import slices
 
 PICTURED_SAMPLES = 4
 MOST_CACHED_FEATURES = 4096  # pixel maps of a large data set would fill the disk
@@ -106,13 +107,19 @@ class Sweep:
 
     def _shards(self, positions: list[int]) -> Iterator["Shard"]:
         """A sample that cannot be loaded or predicted fails in all its cells, and spoils no other."""
-        chunk = self.board.model.prepare(self.board.load([0]))[0].chunk if positions else 1
-        for part in slices(len(positions), min(max(chunk, 4), 64)):
-            outcomes = each_or_alone(lambda rows: [Shard(self.board, rows)] * len(rows), positions[part])
+        for part in (p for same in by_size(positions, self.board.sizes) for p in self._cut(same)):
+            outcomes = each_or_alone(lambda rows: [Shard(self.board, rows)] * len(rows), part)
             failures = {position: status for position, status in outcomes.items() if isinstance(status, str)}
             for (_, metric), cell in self.scores.items():
                 cell.mark({position: failures[position] for position in cell.missing(failures)}, metric)
             yield from dict.fromkeys(shard for shard in outcomes.values() if isinstance(shard, Shard))
+
+    def _cut(self, positions: list[int]) -> Iterator[list[int]]:
+        board = self.board
+        (chunk,) = each_or_alone(
+            lambda rows: [board.model.prepare(board.load(rows))[0].chunk], positions[:1]
+        ).values()
+        return by_size(positions, [], min(max(chunk, 4), 64) if isinstance(chunk, int) else 4)
 
     def _missing(self, method: Choice, metrics: list[Choice], positions: Iterable[int]) -> list[int]:
         return [position for metric in metrics for position in self.scores[method, metric].missing(positions)]
@@ -135,7 +142,7 @@ class Sweep:
             self.predictions.add(
                 {position: [{"label": label, "predicted": p}] for position, label, p in rows}
             )
-        self.inputs.add({p: [{"png": shard.draw(p, None)}] for p in self.inputs.missing(shard.positions)})
+        self.inputs.add({p: [_stored(shard.draw(p, None))] for p in self.inputs.missing(shard.positions)})
 
     def _score(self, shard: "Shard", method: Choice, metrics: list[Choice], positions: list[int]) -> None:
         self.computed.add(method.label)
@@ -166,7 +173,7 @@ class Sweep:
         small = {p: e.scores for p, e in made.items() if len(e.scores) <= MOST_CACHED_FEATURES}
         self.maps[method].write({self.keys[p]: [{"scores": scores.tolist()}] for p, scores in small.items()})
         pictures, checks = self.pictures[method], self.checks[method]
-        pictures.add({p: [{"png": shard.draw(p, made[p].dense)}] for p in pictures.missing(made)})
+        pictures.add({p: [_stored(shard.draw(p, made[p].dense))] for p in pictures.missing(made)})
         checks.add({p: [made[p].check] for p in checks.missing(made)})
         return known | fresh
 
@@ -176,12 +183,19 @@ class Shard:
 
     def __init__(self, board: Board, positions: list[int]) -> None:
         self.positions = positions
-        targets = None if board.targets is None else board.targets[positions]
-        self._whole = Probe.of(board.model, board.load(positions), targets, board.seed, board.background())
+        self._whole = board.probe(positions)
 
     def probe(self, positions: list[int]) -> Probe:
         return self._whole.take([self.positions.index(position) for position in positions])
 
-    def draw(self, position: int, attribution: torch.Tensor | None) -> bytes | None:
-        batch = self._whole.batch
-        return batch.modality.draw(batch.x[self.positions.index(position)], attribution)
+    def draw(self, position: int, attribution: torch.Tensor | None) -> Picture:
+        one = self._whole.batch.take([self.positions.index(position)])
+        return one.modality.draw(one, attribution)
+
+
+def _stored(picture: Picture) -> Row:
+    return (
+        {"png": None, "words": json.dumps(picture)}
+        if isinstance(picture, list)
+        else {"png": picture, "words": None}
+    )

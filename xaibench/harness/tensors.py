@@ -10,11 +10,7 @@ from torch import Tensor
 
 from xaibench.core.batch import Batch, renumber
 from xaibench.core.model import Model
-from xaibench.core.probe import Probe
-from xaibench.core.registry import Entry
-from xaibench.errors import InputError, NotApplicable, describe, unknown
-from xaibench.harness.choice import Choice
-from xaibench.harness.validation import Place
+from xaibench.errors import InputError, describe
 from xaibench.modalities import modality_for
 
 Baseline = Tensor | float | str | None
@@ -56,8 +52,11 @@ def make_batch(
         if not reference.isfinite().all():
             raise InputError("baseline holds NaN or infinity")
     setting = (features or kind.default_features) if features is None or isinstance(features, str) else None
+    batch = Batch(kind, [str(row) for row in range(len(x))], [], x, reference, features=x.new_zeros(0))
     feature_map = (
-        kind.segment(x, setting) if setting else _feature_map(as_tensor(features, "features", x.device), x)
+        kind.segment(batch, setting)
+        if setting
+        else _feature_map(as_tensor(features, "features", x.device), x)
     )
     arguments = {name: as_tensor(value, name, x.device) for name, value in (context or {}).items()}
     for name, value in arguments.items():
@@ -67,13 +66,12 @@ def make_batch(
     # Seeds come from the content, so that a sample is explained alike in any batch.
     owned = x.float().masked_fill(feature_map < 0, 0).contiguous()
     seeds = owned.view(torch.int32).flatten(1).sum(1).tolist()
-    ids = [str(row) for row in range(len(x))]
-    batch = Batch(kind, ids, seeds, x, reference, feature_map, setting, context=arguments)
-    known = class_per_sample(labels, "labels", model, batch)
+    batch = replace(batch, seeds=seeds, features=feature_map, setting=setting, context=arguments)
+    known = class_per_sample(labels, "labels", model, batch, len(batch))
     return replace(batch, baseline=batch.replaced_by(reference), labels=known)
 
 
-def as_background(given: Any, batch: Batch) -> Tensor | None:
+def as_background(given: Any, batch: Batch) -> Batch | None:
     if given is None:
         return None
     samples = as_tensor(given, "background", batch.x.device).to(batch.x)
@@ -81,48 +79,19 @@ def as_background(given: Any, batch: Batch) -> Tensor | None:
         raise InputError(
             f"background must be finite samples like the inputs, not of shape {list(samples.shape)}"
         )
-    return samples
+    return replace(batch.take([0] * len(samples)), x=samples)
 
 
-def class_per_sample(given: Any, name: str, model: Model, batch: Batch) -> Tensor | None:
+def class_per_sample(given: Any, name: str, model: Model, example: Batch, samples: int) -> Tensor | None:
     """One class index for all samples, or one for each."""
     if given is None:
         return None
-    indices, count = as_tensor(given, name, model.device), model.prepare(batch)[0].class_count
-    if indices.is_floating_point() or indices.numel() not in (1, len(batch)):
-        raise InputError(f"{name} must be one class index, or one for each of the {len(batch)} samples")
+    indices, count = as_tensor(given, name, model.device), model.prepare(example)[0].class_count
+    if indices.is_floating_point() or indices.numel() not in (1, samples):
+        raise InputError(f"{name} must be one class index, or one for each of the {samples} samples")
     if indices.min() < 0 or indices.max() >= count:
         raise InputError(f"{name} must lie between 0 and {count - 1}, the model's last class")
-    return indices.long().flatten().expand(len(batch))
-
-
-def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], batch: Batch) -> list[Choice]:
-    """Maps made elsewhere, as methods that look them up."""
-    if not isinstance(maps, Mapping) or not maps:
-        raise InputError("maps must give each set of maps a name, as in {'mine': maps}")
-    for name in rival_maps.keys() - maps.keys():
-        raise InputError(f"rival_maps: {unknown('name', name, maps)}")
-
-    def stored(name: str) -> Choice:
-        sides = [
-            as_tensor(given[name], name, batch.x.device) for given in (maps, rival_maps) if name in given
-        ]
-        for side in sides:
-            batch.read(side.to(batch.x), name)
-
-        def look_up(probe: Probe) -> Tensor:
-            if probe.altered:
-                raise NotApplicable("maps made elsewhere cannot be made again")
-            if probe.side == len(sides):
-                raise NotApplicable("it needs maps of the runner-up class too; pass `rival_maps`")
-            found = sides[probe.side][[int(row) for row in probe.batch.ids]]
-            # Scores per feature are as wide as the widest sample, which may be in another shard.
-            per_feature = sides[probe.side].shape == (len(batch), batch.width) != batch.x.shape
-            return found[:, : probe.batch.width] if per_feature else found
-
-        return Choice(Entry("method", name, look_up), name, {}, {}, Place(("maps", name)))
-
-    return [stored(name) for name in maps]
+    return indices.long().flatten().expand(samples)
 
 
 def _broadcast(tensor: Tensor, x: Tensor, name: str) -> Tensor:

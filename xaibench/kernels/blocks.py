@@ -13,7 +13,7 @@ GPU_MEMORY_SHARE = 0.2
 MOST_ROWS = 1024
 
 
-def chunk_size(device: torch.device, largest: int, total: int) -> int:
+def chunk_size(device: torch.device, largest: float, total: float) -> int:
     """Rows per model call, from one row's largest activation and all its activations, in bytes.
 
     A formula and not a timing, so that the same machine always does the same arithmetic.

@@ -3,16 +3,16 @@
 import contextlib
 import io
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram, export
-from torch.overrides import TorchFunctionMode
 
 from xaibench.errors import NotApplicable, describe
+from xaibench.kernels import recurrent
 
 aten = torch.ops.aten
 Context = dict[str, Tensor]
@@ -21,7 +21,7 @@ _COPIES = {aten.clone.default, aten.contiguous.default, aten.alias.default}
 _DROPOUTS = {aten.dropout.default, aten.feature_dropout.default, aten.alpha_dropout.default}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trace:
     operations: list[fx.Node]
     x: fx.Node
@@ -31,11 +31,11 @@ class Trace:
     constants: dict[fx.Node, Any]
 
 
-def capture(module: nn.Module, x: Tensor, context: Context) -> Trace:
-    """Trace `module(x, context)` for any batch size, from one sample."""
+def capture(module: nn.Module, x: Tensor, context: Context, ragged: bool = False) -> Trace:
+    """Trace `module(x, context)` from one sample, for any batch size; if `ragged`, also any length."""
     try:
         # Only the slower, strict tracer sees through `len(x)` without fixing the batch size.
-        exported = _export(module, x, context, strict=False) or _export(module, x, context, strict=True)
+        exported = _export(module, x, context, False, ragged) or _export(module, x, context, True, ragged)
         if exported and any(map(_needs_functional_form, exported.graph.nodes)):
             with warnings.catch_warnings(action="ignore"):
                 exported = exported.run_decompositions({})  # takes seconds, so only where needed
@@ -68,30 +68,20 @@ def named_arguments(op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     return named | dict(zip(named, args, strict=False)) | dict(kwargs)
 
 
-class _LstmStates(TorchFunctionMode):
-    """While tracing, PyTorch 2.11 gives an LSTM's final states one axis too many."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func is torch.lstm and result[1].ndim == 4:
-            return result[0], *(
-                final.reshape(first.shape) for final, first in zip(result[1:], args[1], strict=True)
-            )
-        return result
-
-
-def _export(module: nn.Module, x: Tensor, context: Context, strict: bool) -> ExportedProgram | None:
+def _export(
+    module: nn.Module, x: Tensor, context: Context, strict: bool, ragged: bool
+) -> ExportedProgram | None:
     pair = (torch.cat([x, x]), {name: torch.cat([value, value]) for name, value in context.items()})
-    any_batch = {0: Dim.AUTO}
-    has_lstm = any(isinstance(part, nn.LSTM) for part in module.modules())
-    repair = _LstmStates() if has_lstm and not strict else contextlib.nullcontext()
+
+    def free_axes(value: Tensor) -> dict[int, Any]:
+        return dict.fromkeys(range(2 if ragged and value.shape[1:2] == x.shape[1:2] else 1), Dim.AUTO)
+
+    shapes = free_axes(x), {name: free_axes(value) for name, value in context.items()}
+    is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+    stand_ins = recurrent.StandIns() if is_recurrent and not strict else contextlib.nullcontext()
     # A failed export prints its partial graph.
-    with repair, contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        exported = export(
-            module, pair, dynamic_shapes=(any_batch, dict.fromkeys(context, any_batch)), strict=strict
-        )
+    with stand_ins, contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        exported = export(module, pair, dynamic_shapes=shapes, strict=strict)
     from torch.fx.experimental.symbolic_shapes import is_concrete_int  # slow to import, unless export has
 
     first = exported.graph.find_nodes(op="placeholder")[-1 - len(context)]
@@ -108,6 +98,7 @@ def _simplify(node: fx.Node) -> None:
     """Make the operation pure and indifferent to memory layout, or bypass it if it does nothing."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return
+    node.target = recurrent.real(node.target)
     if node.target._schema.is_mutable:
         pure = getattr(aten, node.target.overloadpacket.__name__.removesuffix("_"), None)
         node.target = getattr(pure, node.target._overloadname, node.target)

@@ -13,7 +13,7 @@ from xaibench.errors import NotApplicable, describe
 from xaibench.kernels.affine import Affine
 from xaibench.kernels.blocks import slices, take
 from xaibench.kernels.capture import Context, Trace, capture
-from xaibench.kernels.expand import expanded
+from xaibench.kernels.expand import expanded, unrolls
 from xaibench.kernels.gradient import backpropagate, gradient_rules
 from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
 from xaibench.kernels.lrp import Lrp
@@ -21,8 +21,8 @@ from xaibench.kernels.program import Program
 
 T = TypeVar("T")
 Precision = Literal["mixed", "float32"]
-Integrator = Callable[[Tensor, Tensor, Context, Tensor, Tensor], Tensor]
-"""`integrate(baseline, x, context, target, quadrature rule)`: the mean gradient along the path."""
+Integrator = Callable[..., Tensor]
+"""`integrate(baseline, x, context, target, quadrature rule, chunk)`: the mean gradient along the path."""
 
 # The largest relative L2 distance from the plain result, on the example, at which a path is used.
 LOGIT_TOLERANCE = 1e-3
@@ -42,8 +42,13 @@ class Engine:
         chunk: int,
         precision: Precision,
         twin: "Engine | None" = None,
+        ragged: bool = False,
     ) -> None:
-        """`x` is one sample to check paths on. A `twin` differs only in weights and lends its trace."""
+        """`x` is one sample to check paths on. A `twin` differs only in weights and lends its trace.
+
+        A `ragged` engine traces for any length, which is axis 1, so that others can `adopt` its work.
+        """
+        self.ragged = ragged
         self.module, self.x, self.context, self.chunk, self._twin = module, x, context, chunk, twin
         self.mixed = precision == "mixed" and x.dtype == torch.float32 and _has_fast_bfloat16(x.device)
         self.used: dict[Hashable, float] = {}  # seconds that each prepared part asked for took to build
@@ -55,6 +60,12 @@ class Engine:
     @property
     def prepared_count(self) -> int:
         return len(self._prepared)
+
+    def adopt(self, other: "Engine") -> None:
+        """Share all that is prepared with an engine for another length, if its program holds for this one."""
+        program = other._program_if_any()
+        if program and _agree(partial(program.forward, self.x, self.context), self._logits, LOGIT_TOLERANCE):
+            self._prepared = other._prepared
 
     def logits(self, x: Tensor, context: Context) -> Tensor:
         program = self._program_if_any()
@@ -69,17 +80,18 @@ class Engine:
     def integrator(self, exact: bool = False) -> tuple[Integrator, torch.dtype]:
         """The fastest way to integrate gradients that passes its check, and its backward precision."""
         program, mixed = self._program_if_any(), self.mixed and not exact
-        return self.once(("ig", mixed), lambda: self._checked_integrator(program, mixed))
+        integrate, dtype = self.once(("ig", mixed), lambda: self._checked_integrator(program, mixed))
+        return partial(integrate, chunk=self.chunk), dtype
 
     def lrp(self, key: Hashable, build: Callable[..., Lrp]) -> Lrp:
         """`build(program, dtype=...)`, in the fastest precision that passes its check."""
         program = self.expanded_program()
-        return self.once(("lrp", key), lambda: self._checked_lrp(partial(build, program)))
+        return self.once(("lrp", program, key), lambda: self._checked_lrp(partial(build, program)))
 
     def expanded_program(self) -> Program:
         """The program without fused operations, for rules other than the gradient."""
         trace = self._expanded_trace()
-        key = "program" if trace is self._trace() else "expanded program"
+        key = "program" if trace is self._trace() else ("expanded program", trace)
         program = self.once(key, lambda: self._checked_program(trace))
         if not program.depends_on_input:
             raise NotApplicable(NO_GRADIENT)
@@ -93,12 +105,14 @@ class Engine:
     def _trace(self) -> Trace:
         if self._twin:
             return self._twin._trace()
-        return self.once("trace", lambda: capture(self.module, self.x, self.context))
+        return self.once("trace", lambda: capture(self.module, self.x, self.context, self.ragged))
 
     def _expanded_trace(self) -> Trace:
         if self._twin:
             return self._twin._expanded_trace()
-        return self.once("expanded trace", partial(expanded, self._trace()))
+        trace, length = self._trace(), self.x.shape[1]
+        key = "expanded trace", self.once("unrolls", partial(unrolls, trace)) and length
+        return self.once(key, partial(expanded, trace, length))
 
     def _program_if_any(self) -> Program | None:
         try:
@@ -146,13 +160,13 @@ class Engine:
         return self._autograd
 
     def _checked_integrator(self, program: Program | None, mixed: bool) -> tuple[Integrator, torch.dtype]:
-        plain: Integrator = partial(path_gradient, self._autograd, chunk=self.chunk)
+        plain: Integrator = partial(path_gradient, self._autograd)
         if program:
             rule = nodes_and_weights("gauss_legendre", IG_CHECK_STEPS)
-            example = (torch.zeros_like(self.x), self.x, self.context, self._target, rule)
+            example = (torch.zeros_like(self.x), self.x, self.context, self._target, rule, self.chunk)
             expected = plain(*example)
             for dtype in [torch.bfloat16] * mixed + [self.x.dtype]:
-                tuned = _tuned_integrator(program, dtype, self.chunk)
+                tuned = _tuned_integrator(program, dtype)
                 if _agree(partial(tuned, *example), expected, IG_TOLERANCE):
                     return tuned, dtype
         return plain, self.x.dtype
@@ -178,14 +192,16 @@ class Engine:
         return torch.autograd.grad(chosen, x)[0]
 
 
-def _tuned_integrator(program: Program, dtype: torch.dtype, chunk: int) -> Integrator:
+def _tuned_integrator(program: Program, dtype: torch.dtype) -> Integrator:
     rules = gradient_rules(program, dtype)
     readers = [step for step in program.steps if program.trace.x in step.reads]
     if len(readers) != 1 or not isinstance(layer := readers[0].op, Affine):
-        return partial(path_gradient, partial(backpropagate, program, rules, dtype, None), chunk=chunk)
+        return partial(path_gradient, partial(backpropagate, program, rules, dtype, None))
     gradient = partial(backpropagate, program, rules, dtype, readers[0].node)
 
-    def integrate(baseline: Tensor, x: Tensor, context: Context, target: Tensor, rule: Tensor) -> Tensor:
+    def integrate(
+        baseline: Tensor, x: Tensor, context: Context, target: Tensor, rule: Tensor, chunk: int
+    ) -> Tensor:
         # An affine first layer maps the path to a straight path: it runs once, not once per step.
         parts = []
         for rows in slices(len(x), max(1, chunk // rule.shape[1])):
@@ -201,7 +217,7 @@ def _agree(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) ->
     try:
         with warnings.catch_warnings(action="ignore"):
             actual = compute()
-    except RuntimeError:  # such as an operation that lacks this precision
+    except (RuntimeError, IndexError):  # such as an operation that lacks this precision or length
         return False
     return actual.shape == expected.shape and bool((actual - expected).norm() <= tolerance * expected.norm())
 

@@ -5,8 +5,10 @@ exactly like their hand-written equivalents.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,20 +19,26 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._pytree import tree_map_only
 
 from xaibench.kernels.capture import Trace, aten, named_arguments, needed_for
+from xaibench.kernels.recurrent import NAMES
 
 Value = Any  # a traced tensor
 _EXPANSIONS: dict[object, Callable[..., Value]] = {}
 
 
-def expanded(trace: Trace) -> Trace:
-    """The same function without fused operations; `trace` itself if it has none."""
+def unrolls(trace: Trace) -> bool:
+    """Its expansion has a copy of a cell for each step, and so holds for one length only."""
+    return any(getattr(node.target, "__name__", "").partition(".")[0] in NAMES for node in trace.operations)
+
+
+def expanded(trace: Trace, length: int) -> Trace:
+    """The same function without fused operations; `trace` itself if it has none. `length` is x's axis 1."""
     if not any(getattr(node.target, "overloadpacket", None) in _EXPANSIONS for node in trace.operations):
         return trace
     graph = fx.Graph()
     inputs = [trace.x, *trace.context.values(), *trace.weights, *trace.constants]
     new: dict[fx.Node, Any] = {node: graph.node_copy(node) for node in inputs}
     for node in trace.operations:
-        if (result := _expand(node, graph, new)) is not None:
+        if (result := _expand(node, graph, new, partial(_concrete, trace.x, length))) is not None:
             new[node] = result
         elif node.args and isinstance(node.args[0], fx.Node) and isinstance(new[node.args[0]], tuple):
             new[node] = new[node.args[0]][node.args[1]]  # one of an expansion's outputs
@@ -47,23 +55,46 @@ def expanded(trace: Trace) -> Trace:
     )
 
 
-def _expand(node: fx.Node, graph: fx.Graph, new: dict[fx.Node, Any]) -> Any:
+def _concrete(x: fx.Node, length: int, size: Any) -> int:
+    """A size that may depend on a free length, at this length."""
+    free = x.meta["val"].shape[1]
+    if isinstance(size, torch.SymInt) and isinstance(free, torch.SymInt):
+        return int(size.node.expr.subs(free.node.expr, length))
+    return int(size)
+
+
+def _expand(node: fx.Node, graph: fx.Graph, new: dict[fx.Node, Any], concrete: Callable[[Any], int]) -> Any:
     """Append the node's expansion to `graph`. Returns its output node, a tuple of them, or None."""
     expansion = _EXPANSIONS.get(getattr(node.target, "overloadpacket", None))
     if expansion is None:
         return None
-    tracer = _Tracer(graph, node)
+    tracer = _Tracer(graph, node, concrete)
     arguments = named_arguments(node.target, node.args, node.kwargs)
     result = expansion(**tree_map_only(fx.Node, lambda read: tracer.proxy(new[read]), arguments))
-    return tree_map_only(fx.Proxy, lambda value: value.node, result)
+    result = tree_map_only(fx.Proxy, lambda value: value.node, result)
+    if isinstance(result, tuple):  # later layers still expect a free length
+        result[0].meta["val"] = node.meta["val"][0]
+    return result
 
 
 class _Tracer(GraphAppendingTracer):
     """Records Python's operators and tensor methods as ATen operations of the layer being expanded."""
 
-    def __init__(self, graph: fx.Graph, original: fx.Node) -> None:
+    def __init__(self, graph: fx.Graph, original: fx.Node, concrete: Callable[[Any], int]) -> None:
         super().__init__(graph)
-        self.modules = original.meta.get("nn_module_stack", {})
+        self.modules, self.concrete = original.meta.get("nn_module_stack", {}), concrete
+        self._examples: dict[Any, Any] = {}  # each step of a recurrence repeats the same shapes
+
+    def steps(self, sequence: Value, axis: int) -> list[Value]:
+        """Its slices along `axis`. They share one backward step, where each `select` would have its own."""
+        example, count = _example(sequence.select(axis, 0)), self.concrete(_example(sequence).shape[axis])
+        parts = self._node(aten.unbind.int, (sequence.node, axis), {}, [example] * count)
+        return [self.proxy(self._node(operator.getitem, (parts, at), {}, example)) for at in range(count)]
+
+    def _node(self, op: Any, args: Any, kwargs: Any, example: Any) -> fx.Node:
+        node = self.graph.call_function(op, args, kwargs)
+        node.meta.update(val=example, nn_module_stack=self.modules)
+        return node
 
     def create_node(self, kind: str, target: Any, args: Any, kwargs: Any, *_: Any, **__: Any) -> fx.Node:
         op = (
@@ -71,11 +102,20 @@ class _Tracer(GraphAppendingTracer):
             if hasattr(target, "overloadpacket")
             else getattr(aten, getattr(target, "__name__", target))
         )
-        node = self.graph.call_function(op, args, kwargs)
-        shapes, named_shapes = map_arg((args, kwargs), lambda read: read.meta["val"])
-        with enable_python_dispatcher():  # PyTorch 2.11 needs it for a symbolic batch size
-            node.meta.update(val=op(*shapes, **named_shapes), nn_module_stack=self.modules)
-        return node
+        key = op, str(map_arg((args, kwargs), _signature))
+        if key not in self._examples:
+            shapes, named_shapes = map_arg((args, kwargs), lambda read: read.meta["val"])
+            with enable_python_dispatcher():  # PyTorch 2.11 needs it for a symbolic batch size
+                self._examples[key] = op(*shapes, **named_shapes)
+        return self._node(op, args, kwargs, self._examples[key])
+
+
+def _signature(node: fx.Node) -> Any:
+    example = node.meta["val"]
+    if not isinstance(example, torch.Tensor):
+        return str(example)
+    # Printing a symbolic size is slow, and hashing its expression is not.
+    return example.dtype, [size if isinstance(size, int) else hash(size.node.expr) for size in example.shape]
 
 
 def _expands(*kinds: object) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
@@ -199,7 +239,7 @@ def _attention(
     if attn_mask is not None and _example(attn_mask).dtype == torch.bool:
         scores = scores.masked_fill(attn_mask.logical_not(), lowest)
     elif attn_mask is not None:
-        scores = scores + attn_mask.clamp_min(lowest)
+        scores = scores + aten.clamp_min.default(attn_mask, lowest)
     return aten.softmax.int(scores, -1).matmul(value)
 
 
@@ -234,12 +274,10 @@ def _recurrent(cell: Callable[[Value, Value, list[Value]], list[Value]]) -> Call
             for index in range(layer * directions, (layer + 1) * directions):
                 weights = params[index * each : (index + 1) * each]
                 biases = weights[2:4] if has_biases else [None, None]
-                fed = aten.linear.default(x, weights[0], biases[0])
+                fed = x.tracer.steps(aten.linear.default(x, weights[0], biases[0]), time)
                 state, hidden = [part.select(0, index) for part in initial], {}
-                for step in range(_example(x).shape[time])[:: -1 if index % directions else 1]:
-                    state = cell(
-                        fed.select(time, step), aten.linear.default(state[0], weights[1], biases[1]), state
-                    )
+                for step in range(len(fed))[:: -1 if index % directions else 1]:
+                    state = cell(fed[step], aten.linear.default(state[0], weights[1], biases[1]), state)
                     if each % 2:  # the odd weight projects the output
                         state[0] = aten.linear.default(state[0], weights[-1])
                     hidden[step] = state[0]

@@ -125,7 +125,8 @@ def _add(total: Any, signal: Any) -> Any:
     if total is None:
         return signal
     if isinstance(signal, dict):  # an operation with several outputs gets its signals by position
-        return {**total, **{index: _add(total.get(index), part) for index, part in signal.items()}}
+        total.update({index: _add(total.get(index), part) for index, part in signal.items()})
+        return total
     return total + signal
 
 

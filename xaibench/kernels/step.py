@@ -76,7 +76,7 @@ class Step:
         convolves = isinstance(self.op, Convolution | TransposedConvolution) or getattr(
             self.op, "convolves", False
         )
-        return convolves and any(size > 1 for size in self.node.meta["val"].shape[2:])
+        return convolves and any(str(size) != "1" for size in self.node.meta["val"].shape[2:])
 
     def call(self, values: Mapping[fx.Node, Any], *inputs: Any) -> Any:
         """Run it on `values`, or on other `inputs`."""

@@ -1,11 +1,14 @@
 """Attribution methods. Importing this package registers them; their libraries load on first use."""
 
 from xaibench.methods import (  # noqa: F401
+    attention,
     backprop,
     cam,
     captum_methods,
     controls,
+    erasure,
     gradients,
+    information,
     lime_method,
     lrp,
     perturbation,

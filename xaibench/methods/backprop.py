@@ -2,11 +2,13 @@
 
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from xaibench.core.probe import Probe
 from xaibench.core.promise import COMPLETE
 from xaibench.core.registry import method
+from xaibench.kernels.blocks import blocks
 from xaibench.kernels.deeplift import DeepLift
 from xaibench.kernels.gradient import backpropagate, rectifier_rules
 
@@ -20,15 +22,13 @@ def deeplift(probe: Probe) -> Tensor:
 @method("deep_shap", promise=COMPLETE)
 def deep_shap(probe: Probe, background: Tensor) -> Tensor:
     """The mean of DeepLIFT over the background samples."""
-
-    def explain(one: Probe) -> Tensor:
-        parts = background.split(one.engine.chunk)
-        maps = (
-            _deeplift(copies := one.take([0] * len(part)), copies.batch.replaced_by(part)) for part in parts
-        )
-        return sum(part.sum(0) for part in maps) / len(background)  # type: ignore[return-value]
-
-    return probe.per_sample(explain)
+    total = torch.zeros_like(probe.x)
+    for rows, part in blocks(len(probe), len(background), probe.engine.chunk):
+        samples, references = range(len(probe))[rows], background[part]
+        copies = probe.take([row for row in samples for _ in references])
+        maps = _deeplift(copies, copies.batch.replaced_by(torch.cat([references] * len(samples))))
+        total[rows] += maps.unflatten(0, (len(samples), -1)).sum(1)
+    return total / len(background)
 
 
 @method("guided_backprop")
@@ -44,8 +44,8 @@ def deconvnet(probe: Probe) -> Tensor:
 
 
 def _deeplift(probe: Probe, baseline: Tensor) -> Tensor:
-    engine = probe.engine
-    kernel = engine.once("deeplift", partial(DeepLift, engine.expanded_program(), probe.x.dtype))
+    engine, program = probe.engine, probe.engine.expanded_program()
+    kernel = engine.once(("deeplift", program), partial(DeepLift, program, probe.x.dtype))
     probe.count(forward=2 * len(probe), backward=len(probe))
     return engine.in_chunks(kernel, probe.x, probe.batch.context, probe.target, baseline)
 
@@ -53,7 +53,9 @@ def _deeplift(probe: Probe, baseline: Tensor) -> Tensor:
 def _with_rectified_signal(probe: Probe, only_active: bool) -> Tensor:
     engine, dtype = probe.engine, probe.x.dtype
     program = engine.expanded_program()
-    rules = engine.once(("rectified", only_active), partial(rectifier_rules, program, dtype, only_active))
+    rules = engine.once(
+        ("rectified", program, only_active), partial(rectifier_rules, program, dtype, only_active)
+    )
     probe.count(forward=len(probe), backward=len(probe))
     return engine.in_chunks(
         partial(backpropagate, program, rules, dtype, None), probe.x, probe.batch.context, probe.target

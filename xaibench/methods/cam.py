@@ -23,7 +23,7 @@ LayerNames = Annotated[
 @method("gradcam")
 def gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Grad-CAM: a layer's channels, weighted by their mean gradient, summed and clipped at 0."""
-    return probe.per_chunk(partial(_mean_map, layers=[cam_layer(probe, layer)], chosen=bool(layer)))
+    return probe.unpadded(partial(_mean_map, layers=[cam_layer(probe, layer)], chosen=bool(layer)))
 
 
 @method("gradcam_avg")
@@ -31,7 +31,7 @@ def gradcam_avg(probe: Probe, *, layers: LayerNames = None) -> Tensor:
     """The mean of Grad-CAM over layers: by default, the last of each resolution, or one per block."""
     names = [cam_layer(probe, name) for name in layers or probe.anatomy.grids.stages or [None]]  # type: ignore[list-item]
     probe.notes["layer"] = ", ".join(names)
-    return probe.per_chunk(partial(_mean_map, layers=names, chosen=bool(layers)))
+    return probe.unpadded(partial(_mean_map, layers=names, chosen=bool(layers)))
 
 
 @method("cam")
@@ -41,9 +41,7 @@ def cam(probe: Probe) -> Tensor:
     if not probe.anatomy.grids.ends_in_pooled_linear:
         raise NotApplicable("the model does not end in global average pooling and one linear layer")
     # Under such a head, the gradient summed over positions is the classifier's weight.
-    return probe.anatomy.grids.layouts[layer].grid.numel() * probe.per_chunk(
-        partial(_mean_map, layers=[layer], chosen=False)
-    )
+    return probe.unpadded(partial(_mean_map, layers=[layer], chosen=False, pool=torch.sum))
 
 
 def cam_layer(probe: Probe, name: str | None) -> str:
@@ -63,8 +61,10 @@ def cam_layer(probe: Probe, name: str | None) -> str:
 def upsample(probe: Probe, coarse: Tensor) -> Tensor:
     """Stretch a map [B, 1, *grid] over the input, sharing each value among the channels."""
     mode = ("linear", "bilinear", "trilinear")[coarse.ndim - 3]
-    stretched = nn.functional.interpolate(coarse, probe.x.shape[2:], mode=mode)
-    return stretched.expand_as(probe.x) / probe.x.shape[1]
+    channels = probe.batch.modality.channel_dim or 1
+    x = probe.x.movedim(channels, 1)
+    stretched = nn.functional.interpolate(coarse, x.shape[2:], mode=mode)
+    return (stretched.expand_as(x) / x.shape[1]).movedim(1, channels)
 
 
 class _Taps(TorchFunctionMode):
@@ -95,7 +95,9 @@ class _Taps(TorchFunctionMode):
         return result  # not a copy: the caller of an in-place function may ignore what it returns
 
 
-def _mean_map(probe: Probe, layers: Sequence[str], chosen: bool) -> Tensor:
+def _mean_map(
+    probe: Probe, layers: Sequence[str], chosen: bool, pool: Callable[..., Tensor] = torch.mean
+) -> Tensor:
     """A layer `chosen` by the user is read exactly at its output."""
     taps, trailing = _Taps(), {} if chosen else probe.anatomy.grids.trailing
     with ExitStack() as hooks, torch.enable_grad(), taps:
@@ -110,6 +112,6 @@ def _mean_map(probe: Probe, layers: Sequence[str], chosen: bool) -> Tensor:
     for (name, output), gradient in zip(outputs.items(), gradients, strict=True):
         layout = probe.anatomy.grids.layouts[name]
         features, gradient = layout.as_grid(output.detach()), layout.as_grid(gradient)
-        weights = gradient.mean(tuple(range(2, gradient.ndim)), keepdim=True)
+        weights = pool(gradient, tuple(range(2, gradient.ndim)), keepdim=True)
         maps.append(upsample(probe, (weights * features).sum(1, keepdim=True).relu()))
     return torch.stack(maps).mean(0)

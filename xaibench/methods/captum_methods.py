@@ -3,6 +3,7 @@
 import inspect
 import sys
 import warnings
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -43,6 +44,8 @@ def register_captum(name: str, algorithm: Any, **options: Any) -> None:
             with seeded(one.seeds(name)[0]):
                 return attribute(one, algorithm, **(more | options))[0]
 
+        if "layer" in inspect.signature(algorithm).parameters:
+            return probe.unpadded(lambda part: part.per_sample(explain))
         return probe.per_sample(explain)
 
     def from_background(probe: Probe, background: Tensor) -> Tensor:
@@ -70,20 +73,12 @@ def attribute(probe: Probe, algorithm: Any, layer: str | None = None, **options:
         "perturbations_per_eval": probe.engine.chunk,
     }
     options = {name: value for name, value in offered.items() if name in accepted} | options
-    layers = []
-    if "layer" in inspect.signature(algorithm).parameters:
-        if not layer and probe.anatomy.grids.trailing.get(cam_layer(probe, None)):
-            raise NotApplicable(
-                "the last feature map is no module's output, so Captum cannot reach it; name a layer"
-            )
-        layer = cam_layer(probe, layer)
-        if not probe.anatomy.grids.layouts[layer].channels_first:
-            raise NotApplicable("Captum needs a layer with channels first, and this one holds tokens")
-        layers.append(probe.module.model.get_submodule(layer))
+    hooks = ExitStack()
+    layers = [_grid_module(probe, layer, hooks)] if "layer" in inspect.signature(algorithm).parameters else []
     for module in probe.module.modules():
         if getattr(module, "inplace", False):  # Captum's hooks refuse in-place activations
             module.inplace = False  # type: ignore[assignment]
-    with warnings.catch_warnings():
+    with hooks, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Setting (forward, )?backward hooks")
         maps = (
             algorithm(probe.module, *layers).attribute(probe.x.detach().requires_grad_(), **options).detach()
@@ -92,6 +87,23 @@ def attribute(probe: Probe, algorithm: Any, layer: str | None = None, **options:
         # Captum writes a feature's whole score into each of its elements.
         return probe.pool(maps) / probe.pool(torch.ones_like(maps))
     return upsample(probe, maps.sum(1, keepdim=True)) if layers and maps.shape != probe.x.shape else maps
+
+
+def _grid_module(probe: Probe, name: str | None, hooks: ExitStack) -> nn.Module:
+    """The module whose output Captum should read as a feature map, which it expects channels first."""
+    if not name and probe.anatomy.grids.trailing.get(cam_layer(probe, None)):
+        raise NotApplicable(
+            "the last feature map is no module's output, so Captum cannot reach it; name a layer"
+        )
+    name = cam_layer(probe, name)
+    layer, layout = probe.module.model.get_submodule(name), probe.anatomy.grids.layouts[name]
+    if layout.channels_first:
+        return layer
+    if len(layout.grid) > 1:
+        raise NotApplicable("Captum needs a layer with channels first, and this one holds tokens")
+    transposed = nn.Identity()
+    hooks.enter_context(layer.register_forward_hook(lambda _, __, output: transposed(output.mT).mT))
+    return transposed
 
 
 @method("captum_ig", promise=NEARLY_COMPLETE)
@@ -134,7 +146,7 @@ def captum_guided_backprop(probe: Probe) -> Tensor:
 @method("captum_gradcam")
 def captum_gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Captum's LayerGradCam, on the same layer as `gradcam`."""
-    return probe.per_chunk(lambda part: attribute(part, "LayerGradCam", layer, relu_attributions=True))
+    return probe.unpadded(lambda part: attribute(part, "LayerGradCam", layer, relu_attributions=True))
 
 
 @method("captum_ablation", perturbs=True)

@@ -41,10 +41,8 @@ def smoothgrad(probe: Probe, *, samples: Count = 32, noise: Annotated[float, Ge(
         deviation = noise * (values.max() - values.min())
         total = torch.zeros_like(one.x[0])
         for part in slices(samples, one.engine.chunk):
-            draws = [torch.randn(len(values), generator=generator) for _ in range(samples)[part]]
-            noisy = one.take([0] * len(draws))
-            shift = torch.zeros_like(noisy.x).masked_scatter_(owned, torch.cat(draws).to(values))
-            total += noisy.gradient(noisy.x + deviation * shift).sum(0)
+            shifts = deviation * one.gaussian(generator, part.stop - part.start)
+            total += one.take([0] * len(shifts)).gradient(one.x + shifts).sum(0)
         return total / samples
 
     return probe.per_sample(explain)

@@ -1,5 +1,3 @@
 """Metrics. Importing this package registers them."""
 
-from xaibench.metrics import fidelity, runtime, salient, sanity
-
-__all__ = ["fidelity", "runtime", "salient", "sanity"]
+from xaibench.metrics import fidelity, runtime, salient, sanity, swap, top_share, truth  # noqa: F401

@@ -14,6 +14,12 @@ def places(probe: Probe, scores: Tensor) -> Tensor:
     return torch.empty_like(order).scatter_(1, order, torch.arange(order.shape[1]).to(order).expand_as(order))
 
 
+def budgets(probe: Probe, shares: list[float]) -> Tensor:
+    """How many features each share is, [B, shares]: rounded up, so that it is at least one."""
+    counts = probe.batch.counts[:, None].double()
+    return (counts * counts.new_tensor(shares) - 1e-9).ceil()
+
+
 def spearman(a: Tensor, b: Tensor, present: Tensor) -> Tensor:
     """Rank correlation per row, with mean ranks for ties; NaN where a row is constant or not finite."""
 

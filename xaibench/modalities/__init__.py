@@ -1,11 +1,46 @@
-"""Kinds of input: how each is read, segmented and drawn. Importing this package registers its data sets."""
+"""Kinds of input: how each is read, segmented and drawn. The import registers data sets and models."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
 
 from xaibench.core.batch import Modality
+from xaibench.core.data import Classifier, Sample, Text
+from xaibench.core.model import Model
 from xaibench.errors import InputError, unknown
+from xaibench.kernels.engine import Precision
+from xaibench.modalities.encoder import Encoder
+from xaibench.modalities.hub import from_hugging_face
 from xaibench.modalities.image import Images
+from xaibench.modalities.image.encoder import ImageEncoder
+from xaibench.modalities.image.models import from_timm, from_torchvision
 from xaibench.modalities.table import Tables
+from xaibench.modalities.text.encoder import TextEncoder
 
 MODALITIES: dict[str, Modality] = {modality.name: modality for modality in (Images(), Tables())}
+SOURCES: dict[str, Callable[..., Classifier]] = {
+    "timm": from_timm,
+    "torchvision": from_torchvision,
+    "hf": from_hugging_face,
+}
+
+
+def encoder_for(
+    sample: Sample,
+    classifier: Classifier,
+    device: torch.device,
+    precision: Precision,
+    seed: int,
+    say: Callable[[str], None],
+) -> Encoder:
+    if isinstance(sample.data, Text):
+        return TextEncoder(classifier, device, precision)
+    if classifier.tokenizer is not None:
+        raise InputError(f"the model reads texts, but the sample {sample.id} is no xaibench.Text")
+    if isinstance(sample.data, Tensor):
+        return Encoder(Model(classifier.module, device, precision), modality_for(sample.data.ndim + 1))
+    return ImageEncoder(classifier, device, precision, seed, say)
 
 
 def modality_for(axes: int, name: str | None = None) -> Modality:

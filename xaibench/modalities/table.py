@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from xaibench.core.batch import Modality
+from xaibench.core.batch import Batch, Modality
 from xaibench.errors import InputError, unknown
 
 
@@ -11,7 +11,8 @@ class Tables(Modality):
     name = "table"
     default_features = "column"
 
-    def segment(self, x: Tensor, features: str) -> Tensor:
+    def segment(self, batch: Batch, features: str) -> Tensor:
+        x = batch.x
         if features != "column":
             raise InputError(unknown("table features", features, ["column"]))
         return torch.arange(x[0].numel(), device=x.device).reshape(x.shape[1:]).expand(x.shape)

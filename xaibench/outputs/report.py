@@ -2,28 +2,55 @@
 
 from base64 import b64encode
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
+from xaibench.core.batch import Picture
+from xaibench.core.files import replacing
 from xaibench.harness.result import Result
-from xaibench.harness.shelf import replacing
 from xaibench.outputs.summary import LEGEND, heading, summarise
+from xaibench.outputs.words import as_html
 
 
 def write_report(result: Result, path: Path) -> None:
-    boards = []
-    for facts, board in result.boards():
-        pictures: dict[str, dict[str, str]] = {}
-        for row in board.pictures.itertuples():
-            pictures.setdefault(row.method, {})[row.sample] = b64encode(row.png).decode()
-        predicted = dict(zip(board.predictions["sample"], board.predictions["predicted_name"], strict=True))
-        summary = summarise(facts, board)
-        boards.append({"facts": facts, "summary": summary, "pictures": pictures, "predicted": predicted})
-    templates = Environment(
-        loader=PackageLoader("xaibench.outputs", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = templates.get_template("report.html.j2").render(
-        manifest=result.manifest, boards=boards, columns=result.columns, heading=heading, legend=LEGEND
+    boards = [
+        {
+            "facts": facts,
+            "summary": summarise(facts, board),
+            "samples": list(board.pictures["sample"].unique()),
+            "texts": board.pictures["words"].notna().any(),
+            "picture": board.picture,
+            "predicted": dict(
+                zip(board.predictions["sample"], board.predictions["predicted_name"], strict=True)
+            ),
+        }
+        for facts, board in result.boards()
+    ]
+    page = render(
+        "report.html.j2",
+        manifest=result.manifest,
+        boards=boards,
+        columns=result.columns,
+        heading=heading,
+        legend=LEGEND,
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
+
+
+def render(template: str, **values: Any) -> str:
+    templates = Environment(
+        loader=PackageLoader("xaibench.outputs", "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters["picture"] = _picture
+    return templates.get_template(template).render(**values)
+
+
+def _picture(picture: Picture, title: str) -> Markup:
+    if isinstance(picture, bytes):
+        return Markup('<img src="data:image/png;base64,{0}" alt="{1}" title="{1}">').format(
+            b64encode(picture).decode(), title
+        )
+    return Markup("<small>no map</small>" if picture is None else as_html(picture))

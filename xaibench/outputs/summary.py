@@ -1,5 +1,6 @@
 """A board as the terminal and the report both show it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,9 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
     )
     if facts["accuracy"] is not None:
         title += f" · accuracy {facts['accuracy']:.1%}"
+    if quality := facts.get("quality"):
+        accuracies = (f"{name} {figures['accuracy']:.1%}" for name, figures in quality["classifiers"].items())
+        title += f" · on all {quality['test']} test samples: {', '.join(accuracies)}"
     first, column = next(iter(columns.items()))
     order = table[table["metric"] == first].sort_values(
         ["rank", "mean"], ascending=[True, column.direction == "lower"]
@@ -83,10 +87,19 @@ def _number(value: float) -> str:
 
 def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
     remarks = [f"{sample} was left out: {reason}" for sample, reason in facts["left_out"].items()]
+    if facts.get("truncated"):
+        remarks.append(
+            f"{facts['truncated']} of {facts['samples']} samples were cut at {facts['max_tokens']} tokens"
+        )
+    methods = defaultdict(list)  # by what there is to say of them
     for (method, status), rows in scores[scores["status"] != "ok"].groupby(["method", "status"], sort=False):
         metrics = rows["metric"].unique()
         where = "all metrics" if len(metrics) == scores["metric"].nunique() else ", ".join(metrics)
-        remarks.append(
-            f"{method}, {rows['sample'].nunique()} of {facts['samples']} samples ({where}): {status}"
+        methods[f"{rows['sample'].nunique()} of {facts['samples']} samples ({where}): {status}"].append(
+            method
         )
-    return remarks
+    everyone = scores["method"].nunique()
+    return remarks + [
+        f"{'every method' if len(names) == everyone > 2 else ', '.join(names)}, {remark}"
+        for remark, names in methods.items()
+    ]

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pandas as pd
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from xaibench.harness.gallery import Panel
 from xaibench.harness.result import Result
 from xaibench.harness.sweep import Progress
 from xaibench.outputs.summary import LEGEND, Summary, heading, summarise
+from xaibench.outputs.words import for_terminal
 
 MOST_REMARKS = 20
 LOG_WIDTH = 160  # for a file or a pipe, which has no width
@@ -55,9 +58,7 @@ def progress_bar(title: str) -> Iterator[Progress]:
 
 
 def show(result: Result) -> None:
-    console = Console()
-    if not console.is_terminal:
-        console.width = LOG_WIDTH
+    console = _console()
     for facts, board in result.boards():
         summary = summarise(facts, board)
         console.print(Text(f"\n{summary.title}", style="bold"), soft_wrap=True)
@@ -73,6 +74,36 @@ def show(result: Result) -> None:
                 Text(f"Computed: {', '.join(facts['computed']) or 'nothing'}; the rest was stored.")
             )
     console.print(Text(LEGEND, style="dim"))
+
+
+def show_texts(rows: list[list[Panel]]) -> None:
+    for row in rows:
+        table = Table(box=None, show_header=False, pad_edge=False)
+        for title, content in row:
+            shown = for_terminal(content) if isinstance(content, list) else Text(str(content), style="dim")
+            table.add_row(Text(" ".join(title.split())), shown)
+        _console().print(table, "")
+
+
+def show_table(frame: pd.DataFrame) -> None:
+    console, table = (
+        _console(),
+        Table(*frame.columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False),
+    )
+    for row in frame.itertuples(index=False):
+        cells = (
+            "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
+            for value in row
+        )
+        table.add_row(*(for_terminal([(cell, None)]) for cell in cells))
+    console.print(table)
+
+
+def _console() -> Console:
+    console = Console()
+    if not console.is_terminal:
+        console.width = LOG_WIDTH
+    return console
 
 
 def _tables(summary: Summary, width: int) -> Iterator[Table]:

@@ -7,6 +7,7 @@ import os
 import re
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -14,6 +15,7 @@ from urllib.parse import quote, urlencode
 from xaibench.core.digest import digest
 from xaibench.harness.result import Result
 from xaibench.outputs.server import UI_ADDRESS, artifact_uri, follow_move, quiet_mlflow, tracking_uri
+from xaibench.outputs.words import as_page
 
 
 def publish(result: Result, out: Path) -> str:
@@ -85,11 +87,13 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
         metrics.append((f"{point.metric}_curve", point.value, point.step))
     if facts["accuracy"] is not None:
         metrics.append(("model_accuracy", facts["accuracy"], 0))
+    for name, figures in facts.get("quality", {}).get("classifiers", {}).items():
+        metrics.append((f"{name.replace(' ', '_')}_test_accuracy", figures["accuracy"], 0))
     statuses = board.scores.loc[board.scores["method"] == label, "status"]
-    pictures = board.pictures.set_index(["method", "sample"])["png"]
-    parameters = {
-        **{name: facts[name] for name in ("dataset", "model", "samples", "features")},
-        **{name: suite[name] for name in ("seed", "baseline", "precision")},
+    parameters: dict[str, Any] = {
+        **{name: facts[name] for name in ("dataset", "model", "samples", "features", "baseline", "fill")},
+        **{name: facts[name] for name in ("max_tokens", "truncated") if name in facts},
+        **{name: suite[name] for name in ("seed", "precision")},
         "method": method["name"],
         **{
             f"method.{k}": v
@@ -116,14 +120,20 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
             "status": "; ".join(statuses.unique())[:5000],
         },
         "dataset": (facts["dataset"], facts["data_hash"]),
-        "pictures": {
-            f"{folder}/{index}.png": pictures[owner, sample]
-            for folder, owner in (("inputs", ""), ("heatmaps", label))
-            for index, sample in enumerate(board.pictures["sample"].unique())
-            if (owner, sample) in pictures.index
-        },
+        "files": dict(_files(facts, board, label)),
         "failed": bool(statuses.str.startswith("failed").any()),
     }
+
+
+def _files(facts: dict[str, Any], board: Result, label: str) -> Iterator[tuple[str, bytes]]:
+    for folder, owner in (("inputs", ""), ("heatmaps", label)):
+        for index, sample in enumerate(board.pictures["sample"].unique()):
+            if isinstance(picture := board.picture(owner, sample), bytes):
+                yield f"{folder}/{index}.png", picture
+            elif picture:
+                yield f"{folder}/{index}.html", as_page(picture)
+    if "quality" in facts:
+        yield "model_quality.json", json.dumps(facts["quality"], indent=1).encode()
 
 
 def _replace_run(
@@ -151,9 +161,9 @@ def _log(client: Any, run: str, content: dict[str, Any]) -> None:
     client.log_batch(run, metrics=metrics, params=[Param(*pair) for pair in content["parameters"].items()])
     client.log_inputs(run, [DatasetInput(Dataset(*content["dataset"], "code", json.dumps({"tags": {}})))])
     with tempfile.TemporaryDirectory() as folder:
-        for name, png in content["pictures"].items():
+        for name, data in content["files"].items():
             (Path(folder) / name).parent.mkdir(exist_ok=True)
-            (Path(folder) / name).write_bytes(png)
+            (Path(folder) / name).write_bytes(data)
         client.log_artifacts(run, folder)
     client.set_terminated(run, "FAILED" if content["failed"] else "FINISHED")
 

@@ -6,7 +6,7 @@ import re
 import torch
 from torch import Tensor
 
-from xaibench.core.batch import Modality, renumber
+from xaibench.core.batch import Batch, Modality, renumber
 from xaibench.errors import InputError, unknown
 from xaibench.modalities.image import datasets
 from xaibench.modalities.image.draw import heatmap, picture
@@ -22,8 +22,8 @@ class Images(Modality):
     default_features = "pixel"
     channel_dim = 1
 
-    def segment(self, x: Tensor, features: str) -> Tensor:
-        kind, number = _parse(features)
+    def segment(self, batch: Batch, features: str) -> Tensor:
+        x, (kind, number) = batch.x, _parse(features)
         if kind == "slic":
             return _superpixels(x, number)
         rows, columns = (torch.arange(size, device=x.device) // number for size in x.shape[2:])
@@ -50,8 +50,8 @@ class Images(Modality):
             raise InputError(unknown("image baseline", name, ["zero", "mean", "blur"]))
         return torch.zeros_like(x)
 
-    def draw(self, x: Tensor, attribution: Tensor | None) -> bytes:
-        return picture(x) if attribution is None else heatmap(x, attribution.sum(0))
+    def draw(self, one: Batch, attribution: Tensor | None) -> bytes:
+        return picture(one.x[0]) if attribution is None else heatmap(one.x[0], attribution.sum(0))
 
 
 def _parse(features: str) -> tuple[str, int]:

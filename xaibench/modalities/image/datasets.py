@@ -11,7 +11,7 @@ from xaibench.core.data import Sample
 from xaibench.core.registry import dataset
 from xaibench.errors import InputError
 from xaibench.modalities.image.files import image_files
-from xaibench.modalities.label_file import read_pairs
+from xaibench.modalities.records import read_pairs
 
 WNID = re.compile(r"n\d{8}", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"\d+([.,]00?)?|\d([.,]\d+)?[eE]\+?0?\d")  # as spreadsheets write them

@@ -44,30 +44,6 @@ def from_torchvision(name: str, *, pretrained: bool = True) -> Classifier:
     return Classifier(module, weights.transforms(), weights.meta["categories"])
 
 
-def from_hugging_face(name: str) -> Classifier:
-    """A Hugging Face image classifier, by its id or its folder, such as hf:microsoft/resnet-50."""
-    from transformers import AutoImageProcessor, AutoModelForImageClassification
-
-    module, loading = AutoModelForImageClassification.from_pretrained(
-        name, trust_remote_code=False, output_loading_info=True
-    )
-    if untrained := sorted(key for key in loading["missing_keys"] if "num_batches_tracked" not in key):
-        raise InputError(f"{name} is no trained classifier: it has no weights for {untrained[0]}")
-    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    return Classifier(
-        module,
-        lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
-        module.config.id2label,
-    )
-
-
-SOURCES: dict[str, Callable[..., Classifier]] = {
-    "timm": from_timm,
-    "torchvision": from_torchvision,
-    "hf": from_hugging_face,
-}
-
-
 def with_preprocessing(classifier: Classifier) -> tuple[Classifier, bool]:
     """Fill in missing preprocessing from a timm model's settings. Says whether it had to be assumed."""
     if classifier.preprocess:

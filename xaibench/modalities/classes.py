@@ -17,6 +17,8 @@ def class_indices(
     if all(isinstance(label, int) for label in labels):
         return _in_range({label: int(label) for label in labels}, outputs)
     texts = sorted(map(str, labels))
+    if names and set(texts) <= set(names) and len(set(names)) == len(names):
+        return {text: names.index(text) for text in texts}
     known = _indices_by_name(names, outputs)
     matches = {text: known.get(_plain(text), set()) for text in texts}
     if all(len(match) == 1 for match in matches.values()):

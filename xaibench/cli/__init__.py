@@ -11,6 +11,8 @@ from typing import Annotated
 
 import typer
 
+from xaibench.cli import analyse
+from xaibench.cli.options import Data, Device, Features, Model, Plugins, entry
 from xaibench.errors import InputError, PublishError
 from xaibench.harness.shipped import Listing, listings
 from xaibench.outputs import server
@@ -21,18 +23,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(analyse.app, name="analyse")
 Out = Annotated[
     Path, typer.Option(metavar="DIR", help="The folder for results, their cache and MLflow's store.")
 ]
 Names = Annotated[str | None, typer.Option(metavar="A,B", help="Replaces the suite's list.")]
-Device = Annotated[
-    str | None, typer.Option(metavar="DEV", help="cpu, cuda or cuda:N; by default CUDA if present.")
-]
 Topic = StrEnum("Topic", ["methods", "metrics", "datasets", "models", "suites"])
 MODEL_FORMS = {
     "timm:NAME": "A timm model, such as timm:resnet18.a1_in1k.",
     "torchvision:NAME": "A torchvision model, such as torchvision:resnet50.",
-    "hf:ID": "A Hugging Face image classifier, by id or folder.",
+    "hf:ID": "A Hugging Face image or text classifier, by id or folder.",
     "FILE.py:FUNCTION": "Your function, which returns an nn.Module or an xaibench.Classifier.",
 }
 
@@ -40,12 +40,7 @@ MODEL_FORMS = {
 @app.command()
 def run(
     suite: Annotated[str, typer.Argument(help="A shipped suite's name, or a YAML file.")],
-    data: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="The data set's folder, or one that holds it by name; else XAIBENCH_DATA."
-        ),
-    ] = None,
+    data: Data = None,
     out: Out = Path("results"),
     samples: Annotated[int | None, typer.Option(metavar="N", help="Samples per data set.")] = None,
     models: Names = None,
@@ -86,44 +81,59 @@ def run(
 
 @app.command()
 def explain(
-    model: Annotated[str, typer.Argument(help="As in a suite, such as timm:resnet18.a1_in1k.")],
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Image files or folders.")],
+    model: Model,
+    inputs: Annotated[
+        list[str],
+        typer.Argument(metavar="INPUT...", help="Image files or folders; texts, or files of texts."),
+    ],
     methods: Annotated[str, typer.Option(metavar="A,B")] = "lrp,gradcam,ig",
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .jpg, .pdf or .svg file.")] = Path(
-        "explanation.png"
-    ),
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="explanation.png, or .html for texts; also .jpg, .pdf or .svg."),
+    ] = None,
     target: Annotated[
         int | None, typer.Option(metavar="CLASS", help="By default the predicted class.")
     ] = None,
-    plugin: Annotated[list[str] | None, typer.Option(metavar="FILE.py", help="May be repeated.")] = None,
+    pair: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Each text's second text.")] = None,
+    features: Features = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Trains a built-in model, and gives the background.")
+    ] = None,
+    data: Data = None,
+    plugin: Plugins = None,
     device: Device = None,
 ) -> None:
     """Write the maps of several methods side by side, as one picture."""
     from xaibench.core.device import choose_device, exact_arithmetic
-    from xaibench.harness.gallery import gallery
+    from xaibench.harness.adhoc import open_boards
+    from xaibench.harness.gallery import gallery, read_inputs
     from xaibench.harness.suite import split_names
-    from xaibench.outputs.sheet import write_sheet
-    from xaibench.outputs.terminal import say
+    from xaibench.outputs.sheet import holds_texts, write_sheet
+    from xaibench.outputs.terminal import say, show_texts
 
-    if out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf", ".svg"):
-        raise InputError(f"--out {out} must end in .png, .jpg, .pdf or .svg")
-    if out.resolve() in map(Path.resolve, inputs):
+    if out and out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf", ".svg", ".html"):
+        raise InputError(f"--out {out} must end in .png, .jpg, .pdf, .svg or .html")
+    samples = read_inputs(inputs, pair or [])
+    out = out or Path("explanation.png" if isinstance(samples[0].data, Path) else "explanation.html")
+    if out.resolve() in (sample.data.resolve() for sample in samples if isinstance(sample.data, Path)):
         raise InputError(f"--out {out} would overwrite an input")
-    with exact_arithmetic():
-        rows = gallery(
-            model,
-            inputs,
-            target,
-            choose_device(device),
-            say,
-            methods=split_names(methods),
-            plugins=plugin or [],
-        )
+    settings = {"methods": split_names(methods), "plugins": plugin or [], "features": features}
+    opened = open_boards(
+        [entry(model)], dataset and entry(dataset), samples, data, choose_device(device), say, **settings
+    )
+    with exact_arithmetic(), opened as (suite, (board,)):
+        rows = gallery(board, samples, suite.methods, target)
     write_sheet(rows, out)
     statuses = dict.fromkeys(
         f"{title.strip()}: {text}" for row in rows for title, text in row if isinstance(text, str)
     )
-    print(*statuses, f"Wrote {out}", sep="\n")
+    if holds_texts(rows):
+        show_texts(rows)
+    else:
+        print(*statuses, sep="\n", end="\n" * bool(statuses))
+    if cut := board.facts.get("truncated"):
+        print(f"{cut} of {len(rows)} texts were cut at {board.facts['max_tokens']} tokens.")
+    print(f"Wrote {out}")
     raise typer.Exit(int(any(": failed" in status for status in statuses)))
 
 

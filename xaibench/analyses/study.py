@@ -1,0 +1,102 @@
+"""The models and texts of one analysis."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from matplotlib import rc_context
+
+from xaibench.core.data import Classifier
+from xaibench.core.device import choose_device, exact_arithmetic
+from xaibench.core.probe import Probe
+from xaibench.errors import InputError, unknown
+from xaibench.harness.adhoc import Dataset, open_boards
+from xaibench.harness.board import Board, by_size
+from xaibench.harness.caller import as_samples
+from xaibench.harness.choice import Choice, Spec
+from xaibench.harness.evaluate import each_or_alone
+from xaibench.modalities.text.modality import Texts
+from xaibench.outputs.terminal import progress_bar, say
+
+T = TypeVar("T")
+Model = Spec | Classifier
+AT_ONCE = 16
+SUITE_KEYS = ("samples", "seed", "features", "baseline", "fill", "background", "precision", "plugins")
+
+
+@dataclass
+class Study:
+    boards: list[Board]
+    methods: list[Choice]
+    ids: list[str]  # in the order in which to show them
+    notes: list[str] = field(default_factory=list)
+    _unscored: Counter[str] = field(default_factory=Counter)
+
+    def each(self, board: Board, work: Callable[[Probe], list[T]], title: str = "") -> list[T]:
+        """`work`'s result for each sample that it succeeds on. The others go into the remarks."""
+        outcomes: dict[int, T | str] = {}
+        with progress_bar(title or board.model_name) as progress:
+            for group in by_size(range(len(board.ids)), board.sizes, AT_ONCE):
+                progress("", len(outcomes), len(board.ids))
+                outcomes |= each_or_alone(lambda positions: work(board.probe(positions)), group)
+        ordered = [outcomes[board.ids.index(name)] for name in self.ids]
+        statuses = [outcome for outcome in ordered if isinstance(outcome, str)]
+        if len(statuses) == len(ordered):
+            raise InputError(f"no text could be analysed: {statuses[0]}")
+        self._unscored.update(statuses)
+        return [outcome for outcome in ordered if not isinstance(outcome, str)]
+
+    def each_alone(self, board: Board, work: Callable[[Probe], T], title: str = "") -> list[T]:
+        """As `each`, for work on a probe of one sample."""
+        return self.each(board, lambda probe: [work(probe.take([row])) for row in range(len(probe))], title)
+
+    @property
+    def remarks(self) -> list[str]:
+        cuts = {
+            (b.facts["truncated"], b.facts["max_tokens"]): None for b in self.boards if b.facts["truncated"]
+        }
+        return [
+            *dict.fromkeys(self.notes),
+            *(f"{count} of {len(self.ids)} texts were cut at {limit} tokens." for count, limit in cuts),
+            *(f"Left out {count} times: {status}" for status, count in self._unscored.items()),
+        ]
+
+
+@contextmanager
+def open_study(
+    models: Sequence[Model],
+    dataset: Dataset | Sequence[Any],
+    methods: Sequence[Spec],
+    *,
+    texts: Sequence[Any] | None = None,
+    data: str | Path | None = None,
+    device: Any = None,
+    **settings: Any,
+) -> Iterator[Study]:
+    """`dataset` may be a list of texts. With `texts`, it only trains models and gives the background."""
+    for name in settings.keys() - set(SUITE_KEYS):
+        raise InputError(unknown("argument", name, [*SUITE_KEYS, "texts", "data", "device"]))
+    inputs = None if texts is None else as_samples(texts, "texts")
+    source: Any = dataset
+    if not isinstance(dataset, str | dict | Path):
+        inputs, source = inputs or as_samples(dataset, "dataset"), as_samples(dataset, "dataset")
+    settings |= {"methods": list(methods)} | ({"samples": None} if texts else {})
+    opened = open_boards(models, source, inputs, data, choose_device(device), say, **settings)
+    # A user's "$5 or $6" is no formula.
+    with exact_arithmetic(), rc_context({"text.parse_math": False}), opened as (suite, boards):
+        if not boards[0].sizes or "max_tokens" not in boards[0].facts:
+            raise InputError(f"the analyses are of texts, and {boards[0].dataset} holds none")
+        ids = [sample.id for sample in inputs if sample.id in boards[0].ids] if inputs else boards[0].ids
+        yield Study(boards, suite.methods, ids)
+
+
+def texts_of(probe: Probe) -> Texts:
+    assert isinstance(probe.batch.modality, Texts)
+    return probe.batch.modality
+
+
+def words_of(probe: Probe) -> list[list[str]]:
+    return [tokens.words(probe.batch.setting) for tokens in probe.batch.sources or []]

@@ -1,0 +1,136 @@
+"""The commands under `xaibench analyse`, one for each function in xaibench.analyses."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from xaibench.cli.options import Data, Device, Model, Plugins, entry
+from xaibench.errors import InputError
+
+app = typer.Typer(
+    help="Word-level analyses of a text classifier, each with a table and a picture.", no_args_is_help=True
+)
+Dataset = Annotated[
+    str, typer.Argument(help="A data set's name, a CSV, TSV or JSON Lines file, or an entry as in a suite.")
+]
+Method = Annotated[str, typer.Option(metavar="NAME", help="A name, or an entry as in a suite.")]
+Samples = Annotated[int, typer.Option(metavar="N", help="How many of the data set's test texts to use.")]
+Texts = Annotated[list[str] | None, typer.Option("--text", help="Use this text instead; may be repeated.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables and the picture.")]
+Seed = Annotated[int, typer.Option(metavar="N")]
+OUT = Path("results/analyses")
+
+
+@app.command()
+def vocabulary(
+    model: Model,
+    dataset: Dataset,
+    method: Method = "deep_shap",
+    samples: Samples = 500,
+    min_count: Annotated[int, typer.Option(metavar="N", help="Leave out rarer words.")] = 5,
+    position_correction: Annotated[
+        bool, typer.Option(help="Divide by the mean size of scores at that place.")
+    ] = True,
+    data: Data = None,
+    out: Out = OUT,
+    seed: Seed = 0,
+    plugins: Plugins = None,
+    device: Device = None,
+) -> None:
+    """Which words speak for and against each class, over many texts."""
+    _run("vocabulary", **locals())
+
+
+@app.command()
+def swaps(
+    model: Model,
+    dataset: Dataset,
+    method: Method = "lrp",
+    samples: Samples = 200,
+    min_count: Annotated[int, typer.Option(metavar="N", help="Swap in no rarer words.")] = 3,
+    data: Data = None,
+    out: Out = OUT,
+    seed: Seed = 0,
+    plugins: Plugins = None,
+    device: Device = None,
+) -> None:
+    """Flip predictions by swapping the top words, beside swapping random ones."""
+    _run("word_swaps", **locals())
+
+
+@app.command()
+def erasures(
+    model: Model,
+    dataset: Dataset,
+    method: Method = "erasure_search",
+    samples: Samples = 16,
+    texts: Texts = None,
+    fill: Annotated[str, typer.Option(help="delete, or baseline for the mask token.")] = "delete",
+    data: Data = None,
+    out: Out = OUT,
+    seed: Seed = 0,
+    plugins: Plugins = None,
+    device: Device = None,
+) -> None:
+    """The shortest phrases whose removal changes the prediction."""
+    _run("minimal_erasures", **locals())
+
+
+@app.command()
+def information(
+    model: Annotated[list[str], typer.Argument(help="One model as in a suite, or several to compare.")],
+    dataset: Dataset,
+    across: Annotated[
+        str | None, typer.Option(help="layers (for one model), time, models or checkpoints.")
+    ] = None,
+    layers: Annotated[
+        list[str] | None, typer.Option("--layer", help="A module's name; may be repeated.")
+    ] = None,
+    method: Method = "word_information",
+    samples: Samples = 4,
+    texts: Texts = None,
+    data: Data = None,
+    out: Out = OUT,
+    seed: Seed = 0,
+    plugins: Plugins = None,
+    device: Device = None,
+) -> None:
+    """How much of each word a hidden state keeps, beside its gradient, LRP and occlusion."""
+    _run("information", **locals())
+
+
+@app.command()
+def concepts(
+    model: Model,
+    dataset: Dataset,
+    concepts: Annotated[
+        Path, typer.Option(metavar="FILE", help="A table with the columns concept and word.")
+    ],
+    layers: Annotated[
+        list[str] | None, typer.Option("--layer", help="A module's name; may be repeated.")
+    ] = None,
+    method: Method = "word_information",
+    samples: Samples = 4,
+    texts: Texts = None,
+    data: Data = None,
+    out: Out = OUT,
+    seed: Seed = 0,
+    plugins: Plugins = None,
+    device: Device = None,
+) -> None:
+    """What each layer keeps of a word beyond the concept that it belongs to."""
+    _run("concept_attributes", **locals())
+
+
+def _run(function: str, model: str | list[str], dataset: str, method: str, out: Path, **options: Any) -> None:
+    import xaibench
+    from xaibench.outputs.terminal import show_table
+
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out {out} is a file, not a folder")
+    models = entry(model) if isinstance(model, str) else list(map(entry, model))
+    given = {name: value for name, value in options.items() if value is not None}
+    analysis = getattr(xaibench, function)(models, entry(dataset), method=entry(method), **given)
+    show_table(analysis.summary)
+    print(*analysis.remarks, *(f"Wrote {path}" for path in analysis.save(out)), sep="\n")

@@ -1,0 +1,58 @@
+"""Boards for one-off commands, which name a model and some inputs instead of a suite file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xaibench.core.data import Classifier, Sample
+from xaibench.core.registry import dataset, model
+from xaibench.harness.board import Board
+from xaibench.harness.choice import Spec
+from xaibench.harness.plan import plan
+from xaibench.harness.plugins import plugin_scope
+from xaibench.harness.selection import Say
+from xaibench.harness.suite import Suite, build_suite
+from xaibench.harness.validation import Place
+
+Dataset = Spec | Path
+
+
+@contextmanager
+def open_boards(
+    models: Sequence[Spec | Classifier],
+    source: Dataset | list[Sample] | None,
+    inputs: list[Sample] | None,
+    data: str | Path | None,
+    device: torch.device,
+    say: Say,
+    **settings: Any,
+) -> Iterator[tuple[Suite, list[Board]]]:
+    """A board per model. With `inputs`, the data set `source` only trains models and gives the background.
+
+    `settings` are a suite's keys.
+    """
+    if isinstance(source, Path) or (isinstance(source, str) and Path(source).suffix):
+        source = {"name": "text_file", "path": source}
+    with plugin_scope() as files:
+        if isinstance(corpus := source, list):
+            dataset(source := "corpus")(lambda: corpus)
+        if inputs is not None:
+            dataset("inputs")(lambda: inputs)
+            source = {"name": "inputs", "train": source}
+        specs = [
+            _registered(given, at) if isinstance(given, Classifier) else given
+            for at, given in enumerate(models)
+        ]
+        suite = build_suite(
+            {"datasets": [source], "models": specs, "control": False, **settings}, Place(), "once", files
+        )
+        yield suite, plan(suite, data, device, lambda text: None if "not cached" in text else say(text))
+
+
+def _registered(classifier: Classifier, number: int) -> str:
+    name = type(classifier.module).__name__ + f"-{number + 1}" * bool(number)
+    model(name)(lambda: classifier)
+    return name

@@ -1,0 +1,58 @@
+"""Divides a data set into the samples that a model learns from and those that are explained."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from xaibench.core.data import Sample, Text
+from xaibench.core.digest import digest
+from xaibench.core.seeds import derive_seed
+
+TEST_EVERY = 5
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[Sample]
+    test: list[Sample]
+    repeats: int = 0  # samples dropped because an equal one is in either split
+
+
+def divide(samples: list[Sample], seed: int, to_train: bool, other: list[Sample] | None = None) -> Splits:
+    """By the samples' own `split`. Without one, a fifth is held out if there is a model `to_train`.
+
+    The training samples can be an `other` data set's instead.
+    """
+    train = [sample for sample in samples if sample.split == "train"]
+    test = [sample for sample in samples if sample.split != "train"]
+    if other is not None:
+        train = (
+            (to_train and divide(other, seed, to_train).train)
+            or [s for s in other if s.split == "train"]
+            or other
+        )
+    if not to_train:
+        return Splits(train, test)
+    given, held = len(train) + len(test), _distinct(test)
+    if not train and all(sample.split is None for sample in samples):
+        train, held = (
+            test,
+            {key: s for key, s in held.items() if derive_seed(seed, "split", key) % TEST_EVERY == 0},
+        )
+    train = [sample for key, sample in _distinct(train).items() if key not in held]
+    return Splits(train, list(held.values()), given - len(train) - len(held))
+
+
+def identity(sample: Sample) -> Hashable:
+    """Equal for samples that a model could not tell apart."""
+    if isinstance(sample.data, Text):
+        return " ".join(sample.data.whole.casefold().split())
+    return digest(sample.data) if isinstance(sample.data, Tensor) else str(sample.data)
+
+
+def _distinct(samples: list[Sample]) -> dict[Hashable, Sample]:
+    found: dict[Hashable, Sample] = {}
+    for sample in samples:
+        found.setdefault(identity(sample), sample)
+    return found

@@ -1,0 +1,59 @@
+"""Maps made elsewhere, as methods that look them up."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from xaibench.core.batch import Batch
+from xaibench.core.probe import Probe
+from xaibench.core.registry import Entry
+from xaibench.errors import InputError, NotApplicable, unknown
+from xaibench.harness.board import Board
+from xaibench.harness.choice import Choice
+from xaibench.harness.tensors import as_tensor
+from xaibench.harness.validation import Place
+
+LookUp = Callable[[Batch], Tensor]
+
+
+def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], board: Board) -> list[Choice]:
+    if not isinstance(maps, Mapping) or not maps:
+        raise InputError("maps must give each set of maps a name, as in {'mine': maps}")
+    for name in rival_maps.keys() - maps.keys():
+        raise InputError(f"rival_maps: {unknown('name', name, maps)}")
+    read = _one_list_per_sample if board.sizes else _one_tensor
+
+    def stored(name: str) -> Choice:
+        sides = [read(given[name], name, board) for given in (maps, rival_maps) if name in given]
+
+        def look_up(probe: Probe) -> Tensor:
+            if probe.altered:
+                raise NotApplicable("maps made elsewhere cannot be made again")
+            if probe.side == len(sides):
+                raise NotApplicable("it needs maps of the runner-up class too; pass `rival_maps`")
+            return sides[probe.side](probe.batch)
+
+        return Choice(Entry("method", name, look_up), name, {}, {}, Place(("maps", name)))
+
+    return [stored(name) for name in maps]
+
+
+def _one_tensor(given: Any, name: str, board: Board) -> LookUp:
+    maps, whole = as_tensor(given, name, board.model.device), board.load(range(len(board.ids)))
+    whole.read(maps.to(whole.x), name)
+    # Scores per feature are as wide as the widest sample, which may be in another shard.
+    per_feature = maps.shape == (len(whole), whole.width) != whole.x.shape
+    return lambda batch: maps[list(map(int, batch.ids))][:, : batch.width if per_feature else None]
+
+
+def _one_list_per_sample(given: Any, name: str, board: Board) -> LookUp:
+    if not hasattr(given, "__len__") or len(given) != len(board.ids):
+        raise InputError(f"{name} must hold a list of scores for each of the {len(board.ids)} samples")
+    rows = [as_tensor(getattr(row, "scores", row), name, board.model.device) for row in given]
+    for position, row in enumerate(rows):
+        if board.sizes[position] and row.shape != (count := board.load([position]).width,):
+            raise InputError(
+                f"{name}[{position}] has shape {list(row.shape)}, but the sample has {count} features"
+            )
+    return lambda batch: nn.utils.rnn.pad_sequence([rows[int(row)].to(batch.x) for row in batch.ids], True)

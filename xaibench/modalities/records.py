@@ -1,0 +1,149 @@
+"""Reads named columns of a delimited or JSON Lines file, as people save it."""
+
+import csv
+import gzip
+import io
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from xaibench.errors import InputError, unknown
+
+HEADER_WITHIN = 20  # rows
+SEPARATORS = ",;\t|"
+Record = tuple[int, dict[str, str]]
+"""The line on which a row starts, and its cells by the names that were asked for."""
+_Rows = Iterator[tuple[int, list[str]]]
+
+
+def open_utf8(path: Path) -> TextIO:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig")
+
+
+def read_utf8(path: Path) -> str:
+    try:
+        with open_utf8(path) as file:
+            return file.read()
+    except (OSError, EOFError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: cannot read it as UTF-8 text ({error})") from error
+
+
+def read_records(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Record]:
+    """The rows that hold anything. An `optional` column that the file lacks is in none of them."""
+    content = read_utf8(path)
+    if content.lstrip()[:1] == "{" or ".json" in "".join(path.suffixes).lower():
+        return _json_lines(path, content, required, optional)
+    with _any_cell_size(len(content)):
+        return _delimited(path, content, required, optional)
+
+
+def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
+    """Column `value` by column `key`."""
+    pairs: dict[str, str] = {}
+    for line, row in read_records(path, [key, value]):
+        name, label = row[key], row[value]
+        if name and label and pairs.setdefault(name, label) != label:
+            raise InputError(f"{path}:{line}: {name!r} is labelled {label!r} here and {pairs[name]!r} above")
+    return pairs
+
+
+def _delimited(path: Path, content: str, required: Sequence[str], optional: Sequence[str]) -> list[Record]:
+    line, header, separator = _find_header(path, content, required)
+    names = [_plain(cell) for cell in header]
+    columns = {name: names.index(_plain(name)) for name in (*required, *optional) if _plain(name) in names}
+    for name in columns:
+        if names.count(_plain(name)) > 1:
+            raise InputError(f"{path}:{line}: the header repeats {name!r}")
+    records = []
+    for start, row in _body(path, content, separator, line, len(header)):
+        if any(row[len(header) :]):
+            raise InputError(
+                f"{path}:{start}: the row has {len(row)} cells and the header {len(header)}; "
+                f"put quotes around a cell that holds {separator!r}"
+            )
+        records.append((start, {name: row[at] if at < len(row) else "" for name, at in columns.items()}))
+    return records
+
+
+def _find_header(path: Path, content: str, required: Sequence[str]) -> tuple[int, list[str], str]:
+    """The first row that names the required columns, under the separator that gives it most cells."""
+    tops = [(*row, sep) for sep in SEPARATORS for row in islice(_rows(path, content, sep), HEADER_WITHIN)]
+    headers = [top for top in tops if set(map(_plain, required)) <= set(map(_plain, top[1]))]
+    if headers:
+        return min(headers, key=lambda top: (top[0], -len(top[1])))
+    wanted = " and ".join(map(repr, required))
+    if not tops:
+        raise InputError(f"{path} holds no table with the columns {wanted}")
+    widest = max((row for _, row, _ in tops), key=lambda row: sum(len(cell) < 40 for cell in row))
+    seen = {cell for _, row, _ in tops if len(row) > 1 for cell in row} or set(widest)
+    missing = next((name for name in required if _plain(name) not in map(_plain, seen)), required[0])
+    near = (cell for cell in seen if 0 < len(cell) < 40)
+    raise InputError(f"{path}: no header row names the columns {wanted}: {unknown('column', missing, near)}")
+
+
+def _body(path: Path, content: str, separator: str, header: int, width: int) -> list[tuple[int, list[str]]]:
+    def read(**dialect: Any) -> list[tuple[int, list[str]]]:
+        return [row for row in _rows(path, content, separator, **dialect) if row[0] > header]
+
+    # Many tab-separated corpora quote nothing, so that a quotation mark opens no cell.
+    literal = read(quoting=csv.QUOTE_NONE) if separator == "\t" else []
+    whole_lines = bool(literal) and all(len(row) == width for _, row in literal)
+    try:
+        quoted = read(strict=True)
+    except InputError:
+        if not whole_lines:
+            raise
+        return literal
+    return literal if whole_lines and width > 1 and len(quoted) < len(literal) else quoted
+
+
+def _rows(path: Path, content: str, separator: str, **dialect: Any) -> _Rows:
+    # Strict reading refuses the spaces that people type between a closing quote and the line's end.
+    lines = (line.rstrip(" \n") + "\n" for line in io.StringIO(content))
+    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect), 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}:{start}: a quoted cell does not end properly ({error})") from error
+
+
+def _json_lines(path: Path, content: str, required: Sequence[str], optional: Sequence[str]) -> list[Record]:
+    objects = {}
+    for number, line in enumerate(content.split("\n"), 1):
+        if line.strip():
+            try:
+                objects[number] = json.loads(line)
+                if not isinstance(objects[number], dict):
+                    raise ValueError(f"it holds a {type(objects[number]).__name__}")
+            except ValueError as error:
+                raise InputError(f"{path}:{number}: each line must be one JSON object ({error})") from error
+    keys = dict.fromkeys(key for fields in objects.values() for key in fields)
+    known = set(map(_plain, keys))
+    for name in required:
+        if _plain(name) not in known:
+            raise InputError(f"{path}: {unknown('key', name, keys)}")
+    names = [name for name in (*required, *optional) if _plain(name) in known]
+    records = []
+    for number, fields in objects.items():
+        cells = {_plain(key): "" if value is None else str(value).strip() for key, value in fields.items()}
+        records.append((number, {name: cells.get(_plain(name), "") for name in names}))
+    return records
+
+
+@contextmanager
+def _any_cell_size(size: int) -> Iterator[None]:
+    usual = csv.field_size_limit(min(size + 1, 2**31 - 1))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))

@@ -1,0 +1,5 @@
+"""Texts: [B, T, E] word embeddings, with tokens or whole words as features."""
+
+from xaibench.modalities.text import datasets, models
+
+__all__ = ["datasets", "models"]

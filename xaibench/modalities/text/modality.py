@@ -1,0 +1,135 @@
+"""How one model's texts are segmented, thinned out and drawn."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xaibench.core.batch import Batch, Modality, Picture
+from xaibench.core.data import Text
+from xaibench.core.logits import Logits
+from xaibench.errors import InputError, NotApplicable, unknown
+from xaibench.kernels.capture import Context
+from xaibench.modalities.text.feed import TokenFeed
+from xaibench.modalities.text.tokens import STAND_INS, Tokenizer, Tokens
+
+SUBSTITUTES = 8  # per class
+SHOWN_AFTER_CUT = 60  # characters
+
+
+@dataclass(frozen=True)
+class Texts(Modality):
+    name = "text"
+    default_features = "word"
+    default_baseline = "mask"
+    channel_dim = 2
+    fills = ("baseline", "delete", "swap")
+
+    tokenizer: Tokenizer
+    module: Logits
+    feed: TokenFeed
+    pad: int
+    ignores_padding: bool = True
+    given_substitutes: Tensor | None = None
+
+    def embed(self, ids: Tensor) -> Tensor:
+        table = self.feed.table(self.module.model)
+        return table(ids.to(table.weight.device))
+
+    def context(self, texts: list[Tokens], length: int) -> Context:
+        """Token ids and the model's other arguments, padded on the right."""
+        ones = [[1] * len(text.ids) for text in texts]
+        context = {
+            "input_ids": self.padded([text.ids for text in texts], length, self.pad),
+            "attention_mask": self.padded(ones, length, 0),
+        }
+        if self.tokenizer.gives_types and "token_type_ids" in self.feed.accepted:
+            context["token_type_ids"] = self.padded([text.types for text in texts], length, 0)
+        return context
+
+    def padded(self, rows: list[list[Any]], length: int, value: float) -> Tensor:
+        device = self.feed.table(self.module.model).weight.device
+        return torch.tensor([row + [value] * (length - len(row)) for row in rows], device=device)
+
+    def segment(self, batch: Batch, features: str) -> Tensor:
+        assert batch.sources
+        return self.padded([text.features(features) for text in batch.sources], batch.x.shape[1], -1)[
+            ..., None
+        ]
+
+    def baseline(self, x: Tensor, name: str) -> Tensor:
+        if name not in ("mask", "zero"):
+            raise InputError(unknown("text baseline", name, ["mask", "zero"]))
+        known = [self.tokenizer.special[kind] for kind in STAND_INS if kind in self.tokenizer.special]
+        if name == "zero" or not known:
+            return torch.zeros_like(x)
+        return self.embed(torch.tensor(known[0])).expand_as(x)
+
+    def encoded_by(self, module: nn.Module, batch: Batch) -> Batch:
+        assert isinstance(module, Logits)
+        other = replace(self, module=module)
+        batch = replace(batch, modality=other, x=other.embed(batch.context["input_ids"]))
+        if batch.baseline_name:
+            return batch.against(batch.baseline_name)
+        return replace(batch, baseline=batch.replaced_by(batch.baseline))
+
+    def remove(self, batch: Batch, rows: Tensor, keep: Tensor, rivals: Tensor) -> tuple[Tensor, Context]:
+        x, context = super().remove(batch, rows, keep, rivals)
+        if batch.fill == "baseline":
+            return x, context
+        if not self.ignores_padding:
+            raise NotApplicable("padding changes this model's answer, so words cannot be taken out")
+        gone = ~batch.per_element(keep, rows, unowned=1)[..., 0]
+        if batch.fill == "swap":  # a word's first token becomes the new word, and its others go
+            features = batch.features[rows, :, 0]
+            leads = gone & (features != nn.functional.pad(features[:, :-1], (1, 0), value=-1))
+            context["input_ids"] = context["input_ids"].where(
+                ~leads, self.substitute(rivals[:, None], features)
+            )
+            x, gone = self.embed(context["input_ids"]), gone & ~leads
+        stays = context["attention_mask"].bool() & ~gone
+        stays[:, 0] |= ~stays.any(1)  # without special tokens, an empty text is one baseline token
+        order = (~stays).byte().argsort(dim=1, stable=True)
+        context = {name: (value * stays).gather(1, order) for name, value in context.items()}
+        context["input_ids"].masked_fill_(context["attention_mask"] == 0, self.pad)
+        return x.gather(1, order[..., None].expand_as(x)), context
+
+    def substitute(self, classes: Tensor, features: Tensor) -> Tensor:
+        """The token that takes a feature's place to push a text towards a class."""
+        table = (self._telling_words if self.given_substitutes is None else self.given_substitutes).to(
+            features.device
+        )
+        return table[classes, features % table.shape[1]]
+
+    def draw(self, one: Batch, attribution: Tensor | None) -> Picture:
+        assert one.sources and one.setting
+        (tokens,), end = one.sources, 0
+        whole, spans = tokens.text.whole, tokens.feature_spans(one.setting)
+        scores = [None] * len(spans) if attribution is None else one.pool(attribution[None])[0].tolist()
+        pieces: list[tuple[str, float | None]] = []
+        for (start, stop), score in zip(spans, scores, strict=True):
+            pieces += [(_shortened(whole[end:start]), None), (whole[start:stop], score)]
+            end = stop
+        return [piece for piece in [*pieces, (_shortened(whole[end:]), None)] if piece[0]]
+
+    @cached_property
+    def _telling_words(self) -> Tensor:
+        """Per class, the common words that the model, given each alone, ties to it most."""
+        ids = torch.tensor(list(self.tokenizer.common_words), dtype=torch.long)
+        if not len(ids):
+            raise NotApplicable("the tokenizer has no whole words to swap in")
+        tokens = self.tokenizer(Text(self.tokenizer.common_words[int(ids[0])]))
+        margins = []
+        for part in ids.split(256):
+            context = self.context([tokens] * len(part), len(tokens.ids))
+            context["input_ids"][:, tokens.features("token").index(0)] = part
+            logits = self.module(self.embed(context["input_ids"]), context)
+            best, second = logits.topk(2).values.T[..., None]
+            margins.append(logits - best.where(logits < best, second))
+        return ids[torch.cat(margins).T.cpu().topk(min(SUBSTITUTES, len(ids))).indices]
+
+
+def _shortened(unread: str) -> str:
+    return unread if len(unread) <= SHOWN_AFTER_CUT else unread[:SHOWN_AFTER_CUT] + "… "
