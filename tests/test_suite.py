@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+import xaibench
 from tests.conftest import edit
+from xaibench.core.registry import REGISTRY
 from xaibench.harness import shipped
 from xaibench.harness.plugins import plugin_scope
 from xaibench.harness.suite import load_suite
@@ -74,11 +76,23 @@ def test_mistakes_on_the_command_line(command, arguments, hint):
     assert not Path("results").exists()
 
 
-def test_a_plugin_cannot_replace_a_built_in_and_its_errors_have_a_line(suite, command):
-    (suite.parent / "mine.py").write_text("import xaibench\n\nxaibench.method('ig')(lambda probe: probe.x)\n")
+def test_a_plugin_cannot_replace_the_control_and_its_errors_have_a_line(suite, command):
+    (suite.parent / "mine.py").write_text(
+        "import xaibench\n\nxaibench.method('random')(lambda probe: probe.x)\n"
+    )
     edit(suite, "name: tiny", "plugins: [mine.py]")
     status, output = command("run", suite)
     assert status == 2 and "mine.py:3" in output and "already defined" in output
+
+
+def test_a_plugin_keeps_a_name_that_is_also_built_in(suite):
+    (suite.parent / "mine.py").write_text(
+        "import xaibench\n\nxaibench.metric('sufficiency')(lambda p, s: [7.0] * len(p))\n"
+    )
+    edit(suite, "name: tiny", "plugins: [mine.py]")
+    with pytest.warns(UserWarning, match="takes the place of xaibench's own 'sufficiency'"):
+        assert set(xaibench.run(suite, metrics="sufficiency", track=False).scores["value"]) == {7}
+    assert not REGISTRY["metric", "sufficiency"].source
 
 
 def test_yaml_as_editors_save_it(suite):

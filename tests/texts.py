@@ -35,6 +35,7 @@ ARCHITECTURES = {
     "roberta": {**BERT, "max_position_embeddings": 66},
     "gpt2": {
         "n_embd": 16,
+        "n_positions": 64,
         "n_layer": 2,
         "n_head": 2,
         "pad_token_id": None,

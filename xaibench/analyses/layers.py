@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from xaibench.analyses.result import Analysis
 from xaibench.analyses.states import FINAL, RIVALS, StateExplainer, blocks, log_sigma
-from xaibench.analyses.study import Dataset, Model, Study, open_study, words_of
+from xaibench.analyses.study import Dataset, Model, Study, example, open_study, words_of
 from xaibench.core.data import Classifier
 from xaibench.core.parameters import check_layer
 from xaibench.core.probe import Probe
@@ -69,7 +69,7 @@ def information(
 
 def chosen_layers(board: Board, layers: Sequence[str], across: str) -> tuple[Probe, list[str | None]]:
     """A probe to learn the model's anatomy from, and the layers to read. None is the classifier's input."""
-    probe = board.probe([max(range(len(board.ids)), key=board.sizes.__getitem__)])
+    probe = example(board)
     for name in layers:
         check_layer(name, {name: [part] for name, part in board.model.module.model.named_modules()})
     default: dict[str, list[str | None]] = {"layers": [*blocks(probe), None], "time": [*blocks(probe)[-1:]]}
@@ -87,10 +87,10 @@ def _checkpoints(model: Model) -> list[Model]:
 
 
 def _tables(study: Study, board: Board, across: str, layers: Sequence[str]) -> Iterator[pd.DataFrame]:
-    example, chosen = chosen_layers(board, layers, across)
+    probe, chosen = chosen_layers(board, layers, across)
     for layer in chosen:
         name = (layer or FINAL) if across == "layers" else board.model_name
-        reader = _Reader(study.methods[0], StateExplainer(example, layer), layer, name)
+        reader = _Reader(study.methods[0], StateExplainer(probe, layer), layer, name)
         yield from study.each_alone(board, reader.by_step if across == "time" else reader.whole, name)
         study.notes += reader.rivals.refusals.values()
     board.model.release()

@@ -93,6 +93,11 @@ def open_study(
         yield Study(boards, suite.methods, ids)
 
 
+def example(board: Board) -> Probe:
+    """Of the longest text, which the model can read if it can read any."""
+    return board.probe([max(range(len(board.ids)), key=board.sizes.__getitem__)])
+
+
 def texts_of(probe: Probe) -> Texts:
     assert isinstance(probe.batch.modality, Texts)
     return probe.batch.modality

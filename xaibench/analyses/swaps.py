@@ -9,15 +9,15 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from xaibench.analyses.result import Analysis
-from xaibench.analyses.study import Dataset, Model, open_study, texts_of
+from xaibench.analyses.study import Dataset, Model, example, open_study, texts_of
 from xaibench.analyses.words import importance, occurrences
 from xaibench.core.probe import Probe
-from xaibench.errors import NotApplicable
+from xaibench.errors import InputError, NotApplicable
 from xaibench.harness.board import Board
 from xaibench.harness.choice import Spec
 from xaibench.metrics.order import places
 from xaibench.metrics.swap import swaps_needed
-from xaibench.modalities.text.modality import SUBSTITUTES
+from xaibench.modalities.text.modality import Vocabulary
 from xaibench.modalities.text.tokens import Tokenizer
 
 BUDGETS = (1, 2, 3, 5, 10)
@@ -39,20 +39,17 @@ def word_swaps(
     with open_study([model], dataset, [method], samples=samples, **settings) as study:
         (board,), scores = study.boards, occurrences(study)
         by_text = dict(list(scores.groupby(["sample", "class"])["score"]))
-        ranked = importance(scores, min_count, position_correction=True)
+        texts = texts_of(example(board))
+        texts = replace(texts, vocabulary=_vocabulary(importance(scores, min_count, True), texts.tokenizer))
 
         def attack(probe: Probe) -> list[list[dict[str, Any]]]:
-            texts, words = texts_of(probe), _substitutes(ranked, texts_of(probe).tokenizer)
-            ids = torch.tensor([[texts.tokenizer.ids(word)[0] for word in row] for row in words])
-            probe = replace(probe, batch=replace(probe.batch, modality=replace(texts, given_substitutes=ids)))
+            probe = replace(probe, batch=replace(probe.batch, modality=texts))
             keys = list(zip(probe.batch.ids, probe.target.tolist(), strict=True))
             if any(key not in by_text for key in keys):
                 raise NotApplicable("the method gave no scores to attack by")
             own = torch.nn.utils.rnn.pad_sequence([torch.tensor(by_text[key].tolist()) for key in keys], True)
             orders = {study.methods[0].label: own.to(probe.x), "random order": probe.noise("random")}
-            attacks = [
-                _attack(board, probe, name, places(probe, order), words) for name, order in orders.items()
-            ]
+            attacks = [_attack(board, probe, name, places(probe, order)) for name, order in orders.items()]
             return [list(both) for both in zip(*attacks, strict=True)]
 
         table = pd.DataFrame([row for both in study.each(board, attack) for row in both]).astype(
@@ -71,38 +68,34 @@ def word_swaps(
         return Analysis("swaps", table, summary, _figure(table), study.remarks)
 
 
-def _substitutes(ranked: pd.DataFrame, tokenizer: Tokenizer) -> list[list[str]]:
-    """Per class, the top words that the model knows as one token."""
-
-    def usable(word: str) -> bool:
-        ids = tokenizer.ids(word)
-        return word.isalpha() and len(ids) == 1 and ids[0] not in tokenizer.special.values()
-
-    tops = ranked[ranked["word"].map(usable)].groupby("class").head(SUBSTITUTES)
-    favoured = [rows.query("importance > 0")["word"].tolist() for _, rows in tops.groupby("class")]
-    if not favoured or not all(favoured):
-        raise NotApplicable(
-            "the vocabulary table ties no word to some class; lower min_count, or use more samples"
-        )
-    return [(words * SUBSTITUTES)[:SUBSTITUTES] for words in favoured]
+def _vocabulary(table: pd.DataFrame, tokenizer: Tokenizer) -> Vocabulary:
+    """Of the table's words, those that the model knows as one token."""
+    scores = table.pivot(index="word", columns="class", values="importance")
+    pieces = {word: tokenizer.ids(word) for word in scores.index if word.isalpha()}
+    known = {
+        word: ids[0]
+        for word, ids in pieces.items()
+        if len(ids) == 1 and ids[0] not in tokenizer.special.values()
+    }
+    if not known:
+        raise InputError("the vocabulary table has no word to swap in; lower min_count, or use more samples")
+    return torch.tensor(list(known.values())), torch.tensor(scores.loc[list(known)].to_numpy())
 
 
-def _attack(
-    board: Board, probe: Probe, name: str, order: Tensor, words: list[list[str]]
-) -> list[dict[str, Any]]:
+def _attack(board: Board, probe: Probe, name: str, order: Tensor) -> list[dict[str, Any]]:
     needed, batch = swaps_needed(probe, order), probe.batch
     kept = order >= needed.nan_to_num(0)[:, None]
     after = probe.filled("swap").masked(kept[:, None], "prediction")[:, 0].tolist()
-    rows = []
+    texts, rows = texts_of(probe), []
+    words = texts.substitutes(probe.classes, torch.arange(batch.width).to(order).expand_as(order)).tolist()
     for row, tokens in enumerate(batch.sources or []):
-        own, rival = probe.classes[row].tolist()
-        swapped = {at: words[rival][at % SUBSTITUTES] for at in (~kept[row]).nonzero()[:, 0].tolist()}
+        swapped = {at: texts.tokenizer.word(words[row][at]) for at in (~kept[row]).nonzero()[:, 0].tolist()}
         rows.append(
             {
                 "sample": batch.ids[row],
                 "order": name,
                 "swaps": len(swapped) or None,
-                "class_before": board.class_name(own),
+                "class_before": board.class_name(int(probe.target[row])),
                 "class_after": board.class_name(after[row]) if swapped else None,
                 "before": tokens.text.whole,
                 "after": tokens.rewritten(batch.setting, swapped) if swapped else None,

@@ -39,8 +39,11 @@ class Modality(ABC):
             raise InputError(unknown(f"{self.name} baseline", name, ["zero"]))
         return torch.zeros_like(x)
 
-    def remove(self, batch: "Batch", rows: Tensor, keep: Tensor, rivals: Tensor) -> tuple[Tensor, Context]:
-        """The model's inputs for the samples `rows` with only `keep` left, under the batch's fill."""
+    def remove(self, batch: "Batch", rows: Tensor, keep: Tensor, classes: Tensor) -> tuple[Tensor, Context]:
+        """The model's inputs for the samples `rows` with only `keep` left, under the batch's fill.
+
+        `classes` holds each row's explained class and its rival.
+        """
         return batch.mask(rows, keep), take(batch.context, rows)
 
     def encoded_by(self, module: nn.Module, batch: "Batch") -> "Batch":

@@ -1,9 +1,11 @@
 """Reads a model's hidden state, without running the layers after it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
@@ -12,7 +14,7 @@ from xaibench.errors import NotApplicable
 
 
 class _Reached(Exception):
-    """Carries the state out of the forward pass."""
+    """Ends a forward pass early."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,19 @@ class HiddenState:
 
     def read(self, model: nn.Module, forward: Callable[[], object]) -> Tensor:
         """The state, channels last, that `forward()` brings about in `model`."""
+        states: list[Tensor] = []
 
-        def stop(module: nn.Module, inputs: Any, output: Any) -> None:
-            raise _Reached(tree_leaves(inputs if self.at_input else output)[0])
+        def record(module: nn.Module, inputs: Any, output: Any) -> None:
+            states.append(tree_leaves(inputs if self.at_input else output)[0])
+            if not torch.compiler.is_exporting():  # the tracer cannot be left; it drops the rest by itself
+                raise _Reached
 
-        layer = dict(model.named_modules()).get(self.layer)
-        if layer is not None:
-            try:
-                with layer.register_forward_hook(stop):
-                    forward()
-            except _Reached as reached:
-                return self._select(*reached.args)
-        raise NotApplicable(f"the model runs no layer {self.layer!r}")
+        if (layer := dict(model.named_modules()).get(self.layer)) is not None:
+            with layer.register_forward_hook(record), suppress(_Reached):
+                forward()
+        if not states:
+            raise NotApplicable(f"the model runs no layer {self.layer!r}")
+        return self._select(states[0])
 
     def _select(self, state: Tensor) -> Tensor:
         state = state.movedim(1, -1) if self.channels_first else state

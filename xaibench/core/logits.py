@@ -36,8 +36,10 @@ class Logits(nn.Module):
             output = self._call(x, context)
         self.squashed = squash.input_of(output) is not None
         self.independent = output.shape[1] == 1 or (self.squashed and "sigmoid" in squash.name)
-        sums_to_one = bool((output >= 0).all()) and abs(float(output.sum()) - len(x)) < 1e-4
-        self.normalised = sums_to_one and not (self.squashed or self.independent)
+        # Logits can add up to 1 by chance, but not on a second input too.
+        self.normalised = not (self.squashed or self.independent) and (
+            _sums_to_one(output) and _sums_to_one(self._call(0.7 * x + 0.1, context))
+        )
 
     def forward(self, x: Tensor, context: dict[str, Tensor]) -> Tensor:
         if self.squashed:
@@ -65,6 +67,10 @@ class Logits(nn.Module):
         if any(size != 1 for size in output.shape[2:]):
             raise InputError(f"the model returns shape {list(output.shape)}, not [samples, classes]")
         return output.reshape(x.shape[0], -1)
+
+
+def _sums_to_one(output: Tensor) -> bool:
+    return bool((output >= 0).all()) and abs(float(output.sum()) - len(output)) < 1e-4
 
 
 class _LastSquash(TorchFunctionMode):

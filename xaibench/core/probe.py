@@ -218,9 +218,7 @@ class Probe:
     def _answer(self, keep: Tensor, indices: Tensor) -> Tensor:
         rows, masks = indices // keep.shape[1], indices % keep.shape[1]
         classes = self.classes[rows]
-        logits = self.engine.logits(
-            *self.batch.modality.remove(self.batch, rows, keep[rows, masks], classes[:, 1])
-        )
+        logits = self.engine.logits(*self.batch.modality.remove(self.batch, rows, keep[rows, masks], classes))
         both = [scale.gather(1, classes) for scale in (logits, self.model.module.probabilities(logits))]
         return torch.cat([*both, logits.argmax(1, keepdim=True)], dim=1)
 

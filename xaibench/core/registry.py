@@ -1,6 +1,7 @@
 """The decorators that add methods, metrics, data sets, models and LRP rules. Built-ins use them too."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -126,7 +127,10 @@ def _register(kind: Kind, name: str, **traits: Any) -> Callable[[Function], Func
     def register(function: Function) -> Function:
         earlier = REGISTRY.get((kind, name))
         if earlier and earlier.function.__module__ != function.__module__:
-            raise InputError(f"{kind} {name!r} is already defined in {earlier.function.__module__}")
+            if earlier.source or name == "random":
+                raise InputError(f"{kind} {name!r} is already defined in {earlier.function.__module__}")
+            # Each release adds names, and a plugin that had one first must keep working.
+            warnings.warn(f"this {kind} takes the place of xaibench's own {name!r}", stacklevel=2)
         # Read now, while the file still is what was imported.
         source = "" if function.__module__.startswith("xaibench.") else source_digest(function)
         REGISTRY[kind, name] = Entry(kind, name, function, source, **traits)

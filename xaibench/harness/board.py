@@ -29,6 +29,7 @@ class Board:
     sample_keys: list[str] = field(default_factory=list)  # cover each sample's content and label
     sizes: list[int] = field(default_factory=list)  # samples share a batch only with those of their size
     facts: dict[str, Any] = field(default_factory=dict)  # for the manifest
+    quality: Callable[[], dict[str, Any] | None] = lambda: None  # of a model that was trained for it
 
     def class_name(self, index: int) -> str:
         return self.class_names[index] if self.class_names else f"class {index}"

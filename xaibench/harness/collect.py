@@ -107,7 +107,7 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
         method.label: {k: v for (row,) in cell.rows.values() for k, v in json.loads(row["notes"]).items()}
         for method, cell in sweep.checks.items()
     }
-    settings = {name: value for name, value in board.facts.items() if name not in ("left_out", "quality")}
+    settings = {name: value for name, value in board.facts.items() if name != "left_out"}
     return {
         "dataset": board.dataset,
         "model": board.model_name,
@@ -116,6 +116,7 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
         if labelled
         else None,
         **board.facts,
+        "quality": sweep.quality,
         "comparable": digest(settings, board.seed, [metric.describe() for metric in sweep.metrics])[:12],
         "notes": notes,
         "computed": [method.label for method in sweep.methods if method.label in sweep.computed],

@@ -1,6 +1,7 @@
 """Expands a suite into boards, and finds whatever is wrong with it before any work."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -79,9 +80,13 @@ def _board(
         "left_out": chosen.left_out,
         **encoder.facts(samples),
     }
-    if training and load.classes:
-        labelled = [sample for sample in chosen.splits.test if sample.label is not None]
-        facts["quality"] = assess(load, labelled, training, key) | {"repeats": chosen.splits.repeats}
+    labelled = [sample for sample in chosen.splits.test if sample.label is not None]
+
+    def quality() -> dict[str, Any] | None:
+        if not (training and load.classes):
+            return None
+        return assess(load, labelled, training, key) | {"repeats": chosen.splits.repeats}
+
     return Board(
         chosen.dataset.label,
         choice.label,
@@ -96,6 +101,7 @@ def _board(
         sample_keys=sample_keys,
         sizes=load.sizes(),
         facts=facts,
+        quality=quality,
     )
 
 

@@ -1,7 +1,11 @@
 """How well a model that xaibench trained classifies the test split, beside a simple reference."""
 
 import json
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +15,7 @@ from xaibench.core.digest import digest
 from xaibench.core.files import replacing
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import by_size
+from xaibench.harness.environment import code_digest
 from xaibench.harness.splits import identity
 
 MOST_SAMPLES = 10_000
@@ -19,25 +24,20 @@ AT_ONCE = 256
 
 def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: str) -> dict[str, Any]:
     """Accuracy, precision and recall per class, and the confusion matrix, with true classes as rows."""
-    test = test[:MOST_SAMPLES]
-    stored = training.cache / f"{digest(model_key, [(identity(s), s.label) for s in test])}.json"
-    if not stored.exists():
-        with replacing(stored) as temporary:
-            temporary.write_text(json.dumps(_assess(load, test, training)))
-    return json.loads(stored.read_text())
-
-
-def _assess(load: Loader, test: list[Sample], training: TrainingSet) -> dict[str, Any]:
-    load, model = replace(load, samples=list(filter(load.encoder.can_read, test))), load.encoder.model
-    truth, own = np.array(list(map(load.class_of, load.samples))), np.empty(len(load.samples), int)
-    for rows in by_size(range(len(own)), load.sizes(), AT_ONCE):
-        batch = load.encoder.encode([load.samples[row] for row in rows])
-        own[rows] = model.module(batch.x, batch.context).argmax(1).cpu()
+    load = replace(load, samples=list(filter(load.encoder.can_read, test[:MOST_SAMPLES])))
+    data_key = digest([identity(sample) for sample in load.samples])
+    own = _stored(training.cache / f"{digest(model_key, data_key)}.json", partial(_predictions, load))
+    others = _stored(
+        training.cache / f"{digest(code_digest(), data_key)}.json",
+        partial(load.encoder.references, training, load.samples),
+    )
     predictions = {"model": own} | {
-        name: np.array([load.classes[label] for label in labels])
-        for name, labels in load.encoder.references(training, load.samples).items()
+        name: list(map(load.classes.get, labels)) for name, labels in others.items()
     }
-    classes = [load.classes[label] for label in training.classes]
+    truth, classes = (
+        list(map(load.class_of, load.samples)),
+        [load.classes[label] for label in training.classes],
+    )
     return {
         "classes": training.classes,
         "train": len(training.samples),
@@ -46,10 +46,24 @@ def _assess(load: Loader, test: list[Sample], training: TrainingSet) -> dict[str
     }
 
 
-def _figures(truth: np.ndarray, predicted: np.ndarray, classes: list[int]) -> dict[str, Any]:
-    from sklearn.metrics import confusion_matrix
+def _stored(path: Path, compute: Callable[[], Any]) -> Any:
+    if not path.exists():
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(compute()))
+    return json.loads(path.read_text())
 
-    confusion = confusion_matrix(truth, predicted, labels=classes)
+
+def _predictions(load: Loader) -> list[int]:
+    predicted = np.empty(len(load.samples), int)
+    for rows in by_size(range(len(predicted)), load.sizes(), AT_ONCE):
+        batch = load.encoder.encode([load.samples[row] for row in rows])
+        predicted[rows] = load.encoder.model.module(batch.x, batch.context).argmax(1).cpu()
+    return predicted.tolist()
+
+
+def _figures(truth: list[Any], predicted: list[int], classes: list[int]) -> dict[str, Any]:
+    pairs = Counter(zip(truth, predicted, strict=True))
+    confusion = np.array([[pairs[row, column] for column in classes] for row in classes])
 
     def rates(totals: np.ndarray) -> list[float | None]:
         return [
@@ -57,7 +71,7 @@ def _figures(truth: np.ndarray, predicted: np.ndarray, classes: list[int]) -> di
         ]
 
     return {
-        "accuracy": float(np.mean(truth == predicted)),
+        "accuracy": confusion.trace() / len(truth),
         "precision": rates(confusion.sum(0)),
         "recall": rates(confusion.sum(1)),
         "confusion": confusion.tolist(),

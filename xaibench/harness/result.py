@@ -70,8 +70,10 @@ class Result:
             tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in TABLES}
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"cannot read results from {folder}: {describe(error)}") from error
-        if manifest["format"] == 1:  # it had no texts and no other fill
+        if manifest["format"] == 1:  # it had no texts, fills or trained models
             tables["pictures"]["words"] = None
-            manifest["boards"] = [{"fill": "baseline", **board} for board in manifest["boards"]]
+            manifest["boards"] = [
+                {"fill": "baseline", "quality": None, **board} for board in manifest["boards"]
+            ]
             manifest["format"] = 2
         return cls(**tables, manifest=manifest, folder=folder)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -55,6 +56,7 @@ class Sweep:
     ) -> None:
         self.board, self.methods, self.metrics = board, methods, metrics
         self.keys = board.sample_keys or board.ids
+        self.quality: dict[str, Any] | None = None
         self.computed: set[str] = set()  # the methods that needed any work
 
         def shelf(*parts: object) -> Shelf:
@@ -84,7 +86,7 @@ class Sweep:
 
     def run(self, progress: Progress) -> None:
         """Quality first, then timing in a pass of its own."""
-        everything = range(len(self.keys))
+        everything, self.quality = range(len(self.keys)), self.board.quality()
         passes = [
             [metric for metric in self.metrics if metric.entry.timed == timed] for timed in (False, True)
         ]

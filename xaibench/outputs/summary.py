@@ -48,7 +48,7 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
     )
     if facts["accuracy"] is not None:
         title += f" · accuracy {facts['accuracy']:.1%}"
-    if quality := facts.get("quality"):
+    if quality := facts["quality"]:
         accuracies = (f"{name} {figures['accuracy']:.1%}" for name, figures in quality["classifiers"].items())
         title += f" · on all {quality['test']} test samples: {', '.join(accuracies)}"
     first, column = next(iter(columns.items()))

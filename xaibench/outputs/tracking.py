@@ -87,7 +87,7 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
         metrics.append((f"{point.metric}_curve", point.value, point.step))
     if facts["accuracy"] is not None:
         metrics.append(("model_accuracy", facts["accuracy"], 0))
-    for name, figures in facts.get("quality", {}).get("classifiers", {}).items():
+    for name, figures in (facts["quality"] or {}).get("classifiers", {}).items():
         metrics.append((f"{name.replace(' ', '_')}_test_accuracy", figures["accuracy"], 0))
     statuses = board.scores.loc[board.scores["method"] == label, "status"]
     parameters: dict[str, Any] = {
@@ -132,7 +132,7 @@ def _files(facts: dict[str, Any], board: Result, label: str) -> Iterator[tuple[s
                 yield f"{folder}/{index}.png", picture
             elif picture:
                 yield f"{folder}/{index}.html", as_page(picture)
-    if "quality" in facts:
+    if facts["quality"]:
         yield "model_quality.json", json.dumps(facts["quality"], indent=1).encode()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from xaibench.core.batch import Batch
 from xaibench.core.data import Classifier, Sample, Text, TrainingSet
@@ -108,6 +109,7 @@ class TextEncoder(Encoder):
             x = texts.embed(own["input_ids"])
             module.recognise(x, own)
             plain, crossed = module(x, own), module(x, other)
+            hooked, unhooked = texts.feed(module.model, x, own), texts.feed.on_ids(module.model, own)
             with_padding = module(texts.embed(padded["input_ids"]), padded)
         except InputError:
             raise
@@ -115,7 +117,7 @@ class TextEncoder(Encoder):
             raise InputError(
                 f"the model fails on token ids of shape [samples, tokens]: {describe(error)}"
             ) from error
-        if not _close(crossed, plain):
+        if not (_close(crossed, plain) and _close(tree_leaves(hooked)[0], tree_leaves(unhooked)[0])):
             raise InputError(
                 "the model reads its token ids beyond one embedding table, so words cannot be removed"
             )

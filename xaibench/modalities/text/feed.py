@@ -23,9 +23,12 @@ class TokenFeed(Feed):
         words = getattr(model, "get_input_embeddings", lambda: largest)()
         self.tables = [name for name, table in tables.items() if table.weight is words.weight]
         self.accepted = set(inspect.signature(model.forward).parameters)
-        self.multi_label = (
-            getattr(getattr(model, "config", None), "problem_type", None) == "multi_label_classification"
-        )
+        config = getattr(model, "config", None)
+        if not any("type" in name or "seg" in name for name, _ in model.named_parameters()):
+            self.accepted.discard(
+                "token_type_ids"
+            )  # it has no table of them: GPT-2 would take them for words
+        self.multi_label = getattr(config, "problem_type", None) == "multi_label_classification"
 
     def __call__(self, model: nn.Module, x: Tensor, context: dict[str, Tensor]) -> Any:
         calls = 0
@@ -39,8 +42,7 @@ class TokenFeed(Feed):
         with ExitStack() as hooks:
             for name in self.tables:
                 hooks.enter_context(model.get_submodule(name).register_forward_hook(substitute, prepend=True))
-            output = self.on_ids(model, context)
-        return output["logits"].sigmoid() if self.multi_label else output
+            return self.on_ids(model, context)
 
     def on_ids(self, model: nn.Module, context: dict[str, Tensor]) -> Any:
         mask = context["attention_mask"]
@@ -48,7 +50,8 @@ class TokenFeed(Feed):
         if "lengths" in self.accepted:
             offered["lengths"] = mask.sum(1).cpu()
         ids = offered.pop("input_ids")
-        return model(ids, **{name: value for name, value in offered.items() if name in self.accepted})
+        output = model(ids, **{name: value for name, value in offered.items() if name in self.accepted})
+        return output["logits"].sigmoid() if self.multi_label else output
 
     def table(self, model: nn.Module) -> nn.Embedding:
         table = model.get_submodule(self.tables[0])

@@ -15,7 +15,9 @@ from xaibench.kernels.capture import Context
 from xaibench.modalities.text.feed import TokenFeed
 from xaibench.modalities.text.tokens import STAND_INS, Tokenizer, Tokens
 
-SUBSTITUTES = 8  # per class
+Vocabulary = tuple[Tensor, Tensor]
+"""Token ids [words], and how much each speaks for each class, [words, classes]."""
+SUBSTITUTES = 8  # per pair of classes
 SHOWN_AFTER_CUT = 60  # characters
 
 
@@ -32,7 +34,7 @@ class Texts(Modality):
     feed: TokenFeed
     pad: int
     ignores_padding: bool = True
-    given_substitutes: Tensor | None = None
+    vocabulary: Vocabulary | None = None  # to swap words by; by default, from the model alone
 
     def embed(self, ids: Tensor) -> Tensor:
         table = self.feed.table(self.module.model)
@@ -75,8 +77,8 @@ class Texts(Modality):
             return batch.against(batch.baseline_name)
         return replace(batch, baseline=batch.replaced_by(batch.baseline))
 
-    def remove(self, batch: Batch, rows: Tensor, keep: Tensor, rivals: Tensor) -> tuple[Tensor, Context]:
-        x, context = super().remove(batch, rows, keep, rivals)
+    def remove(self, batch: Batch, rows: Tensor, keep: Tensor, classes: Tensor) -> tuple[Tensor, Context]:
+        x, context = super().remove(batch, rows, keep, classes)
         if batch.fill == "baseline":
             return x, context
         if not self.ignores_padding:
@@ -85,9 +87,7 @@ class Texts(Modality):
         if batch.fill == "swap":  # a word's first token becomes the new word, and its others go
             features = batch.features[rows, :, 0]
             leads = gone & (features != nn.functional.pad(features[:, :-1], (1, 0), value=-1))
-            context["input_ids"] = context["input_ids"].where(
-                ~leads, self.substitute(rivals[:, None], features)
-            )
+            context["input_ids"] = context["input_ids"].where(~leads, self.substitutes(classes, features))
             x, gone = self.embed(context["input_ids"]), gone & ~leads
         stays = context["attention_mask"].bool() & ~gone
         stays[:, 0] |= ~stays.any(1)  # without special tokens, an empty text is one baseline token
@@ -96,12 +96,12 @@ class Texts(Modality):
         context["input_ids"].masked_fill_(context["attention_mask"] == 0, self.pad)
         return x.gather(1, order[..., None].expand_as(x)), context
 
-    def substitute(self, classes: Tensor, features: Tensor) -> Tensor:
-        """The token that takes a feature's place to push a text towards a class."""
-        table = (self._telling_words if self.given_substitutes is None else self.given_substitutes).to(
-            features.device
-        )
-        return table[classes, features % table.shape[1]]
+    def substitutes(self, classes: Tensor, features: Tensor) -> Tensor:
+        """A token for each of a row's features: in turn, those that most favour its rival over its class."""
+        ids, scores = (part.to(features.device) for part in self.vocabulary or self._words_alone)
+        pairs, pair_of_row = classes.unique(dim=0, return_inverse=True)
+        best = (scores[:, pairs[:, 1]] - scores[:, pairs[:, 0]]).T.topk(min(SUBSTITUTES, len(ids))).indices
+        return ids[best[pair_of_row[:, None], features % best.shape[1]]]
 
     def draw(self, one: Batch, attribution: Tensor | None) -> Picture:
         assert one.sources and one.setting
@@ -115,20 +115,18 @@ class Texts(Modality):
         return [piece for piece in [*pieces, (_shortened(whole[end:]), None)] if piece[0]]
 
     @cached_property
-    def _telling_words(self) -> Tensor:
-        """Per class, the common words that the model, given each alone, ties to it most."""
+    def _words_alone(self) -> Vocabulary:
+        """The logits of each common word as a text of its own. No method takes part, so none is favoured."""
         ids = torch.tensor(list(self.tokenizer.common_words), dtype=torch.long)
         if not len(ids):
             raise NotApplicable("the tokenizer has no whole words to swap in")
         tokens = self.tokenizer(Text(self.tokenizer.common_words[int(ids[0])]))
-        margins = []
+        logits = []
         for part in ids.split(256):
             context = self.context([tokens] * len(part), len(tokens.ids))
             context["input_ids"][:, tokens.features("token").index(0)] = part
-            logits = self.module(self.embed(context["input_ids"]), context)
-            best, second = logits.topk(2).values.T[..., None]
-            margins.append(logits - best.where(logits < best, second))
-        return ids[torch.cat(margins).T.cpu().topk(min(SUBSTITUTES, len(ids))).indices]
+            logits.append(self.module(self.embed(context["input_ids"]), context))
+        return ids, torch.cat(logits)
 
 
 def _shortened(unread: str) -> str:

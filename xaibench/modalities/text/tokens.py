@@ -70,7 +70,10 @@ class Tokens:
         for feature in sorted(replacements, reverse=True):
             before, new, after = whole[: spans[feature][0]], replacements[feature], whole[spans[feature][1] :]
             # A new word must not fuse with its neighbours, and a gap needs one space at most.
-            gaps = [" " * (bool(new) and edge.isalnum()) for edge in (before[-1:], after[:1])]
+            gaps = [
+                " " * (bool(new) and before[-1:].strip() != ""),
+                " " * (bool(new) and after[:1].isalnum()),
+            ]
             whole = (
                 (before if new or after[:1].strip() else before.removesuffix(" ")) + new.join(gaps) + after
             )
@@ -147,10 +150,13 @@ class Tokenizer:
         """Inside a sentence, and without special tokens."""
         return self._backend.encode(f" {word}", add_special_tokens=False).ids
 
+    def word(self, token: int) -> str:
+        return self._backend.decode([token]).strip()
+
     @cached_property
     def common_words(self) -> dict[int, str]:
         """The first lower-case words that are one token each; vocabularies list frequent words first."""
-        decoded = ((at, self._backend.decode([at]).strip()) for at in range(self._backend.get_vocab_size()))
+        decoded = ((at, self.word(at)) for at in range(self._backend.get_vocab_size()))
         plain = ((at, word) for at, word in decoded if word.isalpha() and word == word.lower())
         whole = ((at, word) for at, word in plain if len(word) > 1 and self.ids(word) == [at])
         return dict(islice(whole, COMMON_WORDS))

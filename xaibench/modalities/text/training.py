@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
@@ -45,9 +47,6 @@ class Recipe:
 
 def trained(recipe: Recipe, data: TrainingSet, checkpoint: int | None) -> Classifier:
     """As it was after the epoch `checkpoint`, by default the best one on a held-out tenth of the texts."""
-    from safetensors import safe_open
-    from safetensors.torch import save_file
-
     if checkpoint is not None and checkpoint > recipe.epochs:
         raise InputError(f"checkpoint: training has {recipe.epochs} epochs, not {checkpoint}")
     code = [
@@ -58,7 +57,7 @@ def trained(recipe: Recipe, data: TrainingSet, checkpoint: int | None) -> Classi
         replace(recipe, vectors=None), recipe.vectors and path_digest(recipe.vectors), code, torch.__version__
     )
     path = data.cache / f"{recipe.kind}-{key}.safetensors"
-    if not path.exists():
+    if not _is_whole(path):
         data.say(f"Training {recipe.kind} on {min(len(data.samples), MOST_TEXTS):,} texts, once.")
         with seeded(derive_seed(data.seed, "training")), torch.enable_grad():
             weights, notes = _train(recipe, data)
@@ -77,6 +76,14 @@ def trained(recipe: Recipe, data: TrainingSet, checkpoint: int | None) -> Classi
     return Classifier(
         network.eval(), classes=classes, tokenizer=_tokenizer(notes["words"]), max_tokens=recipe.max_tokens
     )
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt"):
+            return True
+    except (OSError, SafetensorError):
+        return False
 
 
 def _tokenizer(vocabulary: list[str]) -> Any:
