@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 onednn = torch.ops.mkldnn
+MOST_PACKED_WEIGHTS = 2**23  # a second copy of a larger matrix is not worth its memory
+_MATRICES: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
 
 @dataclass(eq=False)
@@ -45,11 +49,32 @@ class Affine(ABC):
 class Dense(Affine):
     def __call__(self, a: Tensor) -> Tensor:
         if self._on_onednn and a.ndim > 1:  # much faster than MKL on AMD processors
-            return onednn._linear_pointwise(a, self.weight, self.bias, "none", [], "")
+            return onednn._linear_pointwise(a, self._forward, self.bias, "none", [], "")
         return functional.linear(a, self.weight, self.bias)
 
     def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
+        if self._on_onednn and s.ndim > 1:
+            return onednn._linear_pointwise(s, self._backward, None, "none", [], "")
         return s @ self.weight
+
+    @cached_property
+    def _forward(self) -> Tensor:
+        return _packed_matrix(self.weight)
+
+    @cached_property
+    def _backward(self) -> Tensor:
+        return _packed_matrix(self.weight.T)
+
+
+def _packed_matrix(weight: Tensor) -> Tensor:
+    """In oneDNN's layout, which saves a fifth to a half of a call. Layers with one weight share it."""
+    if weight.numel() > MOST_PACKED_WEIGHTS:
+        return weight
+    key = weight.data_ptr(), weight.shape, weight.stride(), weight.dtype
+    if (packed := _MATRICES.get(key)) is None:
+        packed = _MATRICES[key] = onednn._reorder_linear_weight(weight.contiguous(), None)
+        packed.source = weight  # so that its address is not reused while the copy lives
+    return packed
 
 
 @dataclass(eq=False)
