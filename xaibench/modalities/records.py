@@ -31,26 +31,33 @@ def read_utf8(path: Path) -> str:
         raise InputError(f"{path}: cannot read it as UTF-8 text ({error})") from error
 
 
-def read_records(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Record]:
-    """The rows that hold anything. An `optional` column that the file lacks is in none of them."""
+def read_records(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), prose: bool = True
+) -> list[Record]:
+    """The rows that hold anything. An `optional` column that the file lacks is in none of them.
+
+    With `prose`, surplus cells and stray quotes are errors: they mean that a text was torn apart.
+    """
     content = read_utf8(path)
     if content.lstrip()[:1] == "{" or ".json" in "".join(path.suffixes).lower():
         return _json_lines(path, content, required, optional)
     with _any_cell_size(len(content)):
-        return _delimited(path, content, required, optional)
+        return _delimited(path, content, required, optional, prose)
 
 
 def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
     """Column `value` by column `key`."""
     pairs: dict[str, str] = {}
-    for line, row in read_records(path, [key, value]):
+    for line, row in read_records(path, [key, value], prose=False):
         name, label = row[key], row[value]
         if name and label and pairs.setdefault(name, label) != label:
             raise InputError(f"{path}:{line}: {name!r} is labelled {label!r} here and {pairs[name]!r} above")
     return pairs
 
 
-def _delimited(path: Path, content: str, required: Sequence[str], optional: Sequence[str]) -> list[Record]:
+def _delimited(
+    path: Path, content: str, required: Sequence[str], optional: Sequence[str], prose: bool
+) -> list[Record]:
     line, header, separator = _find_header(path, content, required)
     names = [_plain(cell) for cell in header]
     columns = {name: names.index(_plain(name)) for name in (*required, *optional) if _plain(name) in names}
@@ -58,8 +65,8 @@ def _delimited(path: Path, content: str, required: Sequence[str], optional: Sequ
         if names.count(_plain(name)) > 1:
             raise InputError(f"{path}:{line}: the header repeats {name!r}")
     records = []
-    for start, row in _body(path, content, separator, line, len(header)):
-        if any(row[len(header) :]):
+    for start, row in _body(path, content, separator, line, len(header), prose):
+        if prose and any(row[len(header) :]):
             raise InputError(
                 f"{path}:{start}: the row has {len(row)} cells and the header {len(header)}; "
                 f"put quotes around a cell that holds {separator!r}"
@@ -84,7 +91,9 @@ def _find_header(path: Path, content: str, required: Sequence[str]) -> tuple[int
     raise InputError(f"{path}: no header row names the columns {wanted}: {unknown('column', missing, near)}")
 
 
-def _body(path: Path, content: str, separator: str, header: int, width: int) -> list[tuple[int, list[str]]]:
+def _body(
+    path: Path, content: str, separator: str, header: int, width: int, strict: bool
+) -> list[tuple[int, list[str]]]:
     def read(**dialect: Any) -> list[tuple[int, list[str]]]:
         return [row for row in _rows(path, content, separator, **dialect) if row[0] > header]
 
@@ -92,7 +101,7 @@ def _body(path: Path, content: str, separator: str, header: int, width: int) -> 
     literal = read(quoting=csv.QUOTE_NONE) if separator == "\t" else []
     whole_lines = bool(literal) and all(len(row) == width for _, row in literal)
     try:
-        quoted = read(strict=True)
+        quoted = read(strict=strict)
     except InputError:
         if not whole_lines:
             raise
