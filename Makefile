@@ -12,7 +12,7 @@ ui: $(VENV)/.installed
 	@$(BIN)/xaibench ui $(args)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(args)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 $(args)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -5,32 +5,40 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+State = Callable[[Tensor], Tensor]
+"""From words [draws, n, width] to a hidden state that is already divided by its deviation."""
 
-def sigma_by_adam(
-    state: Callable[[Tensor], Tensor],
-    x: Tensor,
-    scale: float,
-    steps: int = 5000,
-    draws: int = 1,
-    seed: int = 0,
-) -> Tensor:
-    """Guan et al.'s optimisation for words x [n, width]; `state` is already divided by its deviation."""
-    generator = torch.Generator().manual_seed(seed)
-    rho = torch.zeros(len(x), 1, device=x.device, requires_grad=True)
-    # Many draws leave little noise, and allow a larger step.
-    optimiser, centre = (
-        torch.optim.Adam([rho], 0.01 if draws == 1 else 0.1, (0.9, 0.999 if draws == 1 else 0.9)),
-        state(x[None]).detach(),
-    )
-    for step in range(steps):
-        if draws > 1:
-            optimiser.param_groups[0]["lr"] = 0.1 * (1 - step / steps)
+
+def objective(state: State, x: Tensor, sigma: Tensor, draws: int, generator: torch.Generator) -> Tensor:
+    """Guan et al.'s, for words x [n, width]."""
+    noisy = x + sigma[:, None] * torch.randn(draws, *x.shape, generator=generator).to(x)
+    states = state(torch.cat([x[None], noisy]))
+    return (states[1:] - states[:1].detach()).square().mean() - 0.1 * sigma.log().mean()
+
+
+def sigma_by_adam(state: State, x: Tensor, scale: float, steps: int = 5000) -> Tensor:
+    """The authors' optimisation: one draw per step, from half the scale."""
+    generator, centre = torch.Generator().manual_seed(0), state(x[None]).detach()
+    rho = x.new_zeros(len(x), 1, requires_grad=True)
+    optimiser = torch.optim.Adam([rho], 0.01)
+    for _ in range(steps):
         sigma = scale * rho.sigmoid()
-        noisy = x + sigma * torch.randn(draws, *x.shape, generator=generator).to(x)
+        noisy = x + sigma * torch.randn(1, *x.shape, generator=generator).to(x)
         loss = (state(noisy) - centre).square().mean() - 0.1 * sigma.log().mean()
         (rho.grad,) = torch.autograd.grad(loss, rho)
         optimiser.step()
     return scale * rho.detach().sigmoid()[:, 0]
+
+
+def best_sigma(state: State, x: Tensor, scale: float, steps: int, draws: int) -> Tensor:
+    """Adam with many draws and a falling rate, from little noise: much puts a bounded state on a plateau."""
+    generator, rho = torch.Generator().manual_seed(0), x.new_full([len(x)], -4, requires_grad=True)
+    optimiser = torch.optim.Adam([rho], betas=(0.9, 0.9))
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = 0.1 * (1 - step / steps)
+        (rho.grad,) = torch.autograd.grad(objective(state, x, scale * rho.sigmoid(), draws, generator), rho)
+        optimiser.step()
+    return scale * rho.detach().sigmoid()
 
 
 def erasure_reward(sets: Tensor, gamma: float = 0.01) -> Tensor:

@@ -5,7 +5,7 @@ import contextlib
 import statistics
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -13,7 +13,7 @@ from captum.attr import FeatureAblation, LayerIntegratedGradients
 from torch import Tensor
 
 import xaibench
-from benchmarks.references import best_erasure, erasure_reward, sigma_by_adam
+from benchmarks.references import best_erasure, best_sigma, erasure_reward, objective, sigma_by_adam
 from benchmarks.speed import seconds
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.hidden import HiddenState
@@ -24,6 +24,7 @@ from xaibench.methods.information import standardisation
 from xaibench.modalities.text.datasets import sentences
 from xaibench.modalities.text.tokens import whole_texts
 
+T = TypeVar("T")
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = whole_texts(sentences())
 BRUTE_FORCE_WORDS = 10
@@ -96,74 +97,72 @@ def against_captum(model: Any, tokenizer: Any, repeats: int) -> None:
         row(method, tokens, *times, f"{theirs / mixed:.2f}x", f"{theirs / exact:.2f}x", f"{error:.2%}")
 
 
-def erasure(model: Any, tokenizer: Any, repeats: int) -> None:
-    options = {"tokenizer": tokenizer, "fill": "delete", "device": model.device}
-    board, _ = Caller.of(model, **options).board(TEXTS)
-    short = [at for at in range(len(TEXTS)) if board.load([at]).width <= BRUTE_FORCE_WORDS]
-    best, spent, passes = {}, 0.0, 0
-    for at in short:
-        one = board.probe([at])
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    results = []
+    spent = seconds(lambda: results.append(work()))
+    return results[0], spent
 
-        def search(one: xaibench.Probe = one, at: int = at) -> None:
-            best[at] = best_erasure(
+
+def erasure(model: Any, tokenizer: Any, repeats: int) -> None:
+    board, _ = Caller.of(model, tokenizer=tokenizer, fill="delete", device=model.device).board(TEXTS)
+    short = [at for at in range(len(TEXTS)) if board.load([at]).width <= BRUTE_FORCE_WORDS]
+
+    def reward(method: str, one: xaibench.Probe) -> float | None:
+        if method == "brute force":
+            return best_erasure(
                 lambda sets: one.masked(~sets[None], "prediction")[0] != one.target, one.batch.width
             )
+        with contextlib.suppress(xaibench.NotApplicable):
+            return float(erasure_reward(REGISTRY["method", method].function(one) > 0))
 
-        spent, passes = spent + seconds(search), passes + one.passes["forward"]
-    solvable = [at for at in short if best[at] is not None]
-    heading(
-        f"On {len(short)} texts", "Finds a set", "Finds the best", "Mean reward", "Model calls", "Seconds"
-    )
-    mean = statistics.mean(best[at] for at in solvable)
-    row(
-        "brute force",
-        len(solvable),
-        len(solvable),
-        f"{mean:.3f}",
-        passes // len(short),
-        f"{spent / len(short):.2f}",
-    )
-    for method in ("erasure_search", "erasure_dqn"):
-        rewards, spent, passes = {}, 0.0, 0
-        for at in short:
-            one = board.probe([at])
-
-            def explain(
-                one: xaibench.Probe = one, at: int = at, method: str = method, rewards: dict = rewards
-            ) -> None:
-                with contextlib.suppress(xaibench.NotApplicable):
-                    rewards[at] = float(erasure_reward(REGISTRY["method", method].function(one) > 0))
-
-            spent, passes = spent + seconds(explain), passes + one.passes["forward"]
-        optimal = sum(reward >= best[at] - 1e-6 for at, reward in rewards.items())
-        mean = sum(rewards.values()) / len(solvable)
-        row(method, len(rewards), optimal, f"{mean:.3f}", passes // len(short), f"{spent / len(short):.2f}")
+    heading(f"On {len(short)} texts", "Finds a set", "Finds the best", "Model calls", "Seconds")
+    best = None
+    for method in ("brute force", "erasure_search", "erasure_dqn"):
+        probes = [board.probe([at]) for at in short]
+        rewards, times = zip(*(timed(partial(reward, method, one)) for one in probes), strict=True)
+        best = best or rewards
+        optimal = [own >= top - 1e-6 for own, top in zip(rewards, best, strict=True) if own is not None]
+        calls = statistics.mean(one.passes["forward"] for one in probes)
+        row(method, len(optimal), sum(optimal), round(calls), f"{statistics.mean(times):.2f}")
 
 
 def information(model: Any, tokenizer: Any, repeats: int) -> None:
-    heading("State", "Paper's 5000 steps", "xaibench", "Ratio", "Off the optimum: paper", "xaibench")
+    heading("State", "Optimiser", "Seconds", "Objective", "Sigma off the optimum: mean", "worst")
     options = {"tokenizer": tokenizer, "features": "token", "background": TEXTS[-16:], "device": model.device}
     text = ["Even the dog looks bored."]  # eight tokens, so no padding
     one = Caller.of(model, **options).board(text)[0].probe([0])
+    x = one.x[0, 1:-1]
+
+    def standardised(hidden: HiddenState, deviation: Tensor, words: Tensor) -> Tensor:
+        ends = one.x.expand(len(words), -1, -1)
+        return one.state(hidden, torch.cat([ends[:, :1], words, ends[:, -1:]], dim=1)) / deviation
+
     for layer in ("distilbert.transformer.layer.2", None):
         hidden = HiddenState.of(one.anatomy, layer)
-        _, deviation = standardisation(one, hidden)
-
-        def state(words: Tensor, hidden: HiddenState = hidden, deviation: Tensor = deviation) -> Tensor:
-            ends = one.x.expand(len(words), -1, -1)
-            return one.state(hidden, torch.cat([ends[:, :1], words, ends[:, -1:]], dim=1)) / deviation
-
-        found = {}
-        explain = xaibench.Explainer(model, "word_information", layer=layer, scale=0.5, **options)
-        explain(text)
-        ours = seconds(lambda: found.update(ours=(-explain(text)[0].scores).exp()))  # noqa: B023
-        theirs = seconds(lambda: found.update(paper=sigma_by_adam(state, one.x[0, 1:-1], 0.5).cpu()))  # noqa: B023
-        optimum = sigma_by_adam(state, one.x[0, 1:-1], 0.5, steps=200, draws=64).cpu()
-        errors = [(found[name] / optimum - 1).abs() for name in ("paper", "ours")]
-        spreads = (f"mean {error.mean():.0%}, worst {error.max():.0%}" for error in errors)
-        row(
-            layer or "classifier input", f"{theirs:.3g} s", f"{ours:.3g} s", f"{theirs / ours:.0f}x", *spreads
+        state = partial(standardised, hidden, standardisation(one, hidden)[1])
+        explain = partial(
+            xaibench.Explainer(model, "word_information", layer=layer, scale=0.5, **options), text
         )
+        explain()
+        (ours,), spent = timed(explain)
+        found = {
+            "the paper's 5,000 steps": timed(partial(sigma_by_adam, state, x, 0.5)),
+            "xaibench": ((-ours.scores).exp().to(x), spent),
+        }
+        optimum = best_sigma(state, x, 0.5, steps=150, draws=48)
+        for name, (sigma, spent) in found.items():
+            value, error = (
+                objective(state, x, sigma, 512, torch.Generator().manual_seed(1)),
+                (sigma / optimum - 1).abs(),
+            )
+            row(
+                layer or "classifier input",
+                name,
+                f"{spent:.3g}",
+                f"{value:.3f}",
+                f"{error.mean():.0%}",
+                f"{error.max():.0%}",
+            )
 
 
 PARTS = {"captum": against_captum, "erasure": erasure, "information": information}

@@ -5,7 +5,6 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
-from xaibench.modalities.label_file import read_pairs
 
 import xaibench
 from tests.conftest import edit, save_image
@@ -15,6 +14,7 @@ from xaibench.modalities.classes import class_indices
 from xaibench.modalities.image import Images, models
 from xaibench.modalities.image.datasets import image_folder, imagenet
 from xaibench.modalities.image.files import read_image
+from xaibench.modalities.records import read_pairs
 
 
 def labels_of(samples):
@@ -24,7 +24,7 @@ def labels_of(samples):
 @pytest.mark.parametrize("features", ["pixel", "patch:4", "patch:5", "slic:7"])
 def test_pooling_keeps_the_total_and_masking_takes_whole_features(features):
     x = torch.nn.functional.interpolate(torch.randn(2, 3, 3, 3), (12, 14), mode="bilinear")
-    batch = Batch(Images(), ["a", "b"], [0, 1], x, 0 * x, Images().segment(x, features))
+    batch = Batch(Images(), ["a", "b"], [0, 1], x, 0 * x, x).segmented(features)
     scores = batch.pool(x)
     torch.testing.assert_close(scores.sum(1), x.sum((1, 2, 3)), atol=1e-3, rtol=1e-4)
     torch.testing.assert_close(batch.pool(batch.spread(scores)), scores, atol=1e-3, rtol=1e-4)
@@ -34,7 +34,8 @@ def test_pooling_keeps_the_total_and_masking_takes_whole_features(features):
 
 
 def test_patches_are_numbered_in_reading_order():
-    assert Images().segment(torch.zeros(1, 3, 3, 3), "patch:2")[0, 0].tolist() == [
+    x = torch.zeros(1, 3, 3, 3)
+    assert Batch(Images(), ["a"], [0], x, x, x).segmented("patch:2").features[0, 0].tolist() == [
         [0, 0, 1],
         [0, 0, 1],
         [2, 2, 3],

@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import average_precision_score
 from torch import nn
 
-from benchmarks.references import best_erasure, erasure_reward, sigma_by_adam
+from benchmarks.references import best_erasure, best_sigma, erasure_reward
 from tests.networks import initialised, linear, statuses, values
 from tests.texts import GOOD, PIECES, TEXTS, text_model, tokenizer
 from xaibench import Explainer, NotApplicable, Text, compare, score
@@ -50,7 +50,7 @@ def test_word_information_finds_the_optimum_of_a_nonlinear_model():
     sigma = (-explain(x)[0].reshape(6, 4).sum(1)).exp()
     deviation = state(background).std(0).detach()
     deviation = deviation.clamp(min=0.1 * deviation.square().mean().sqrt())
-    expected = sigma_by_adam(
+    expected = best_sigma(
         lambda v: state(v.flatten(1)) / deviation, x.reshape(6, 4), 10, steps=1000, draws=128
     )
     assert (sigma / expected).log().abs().mean() < 0.1

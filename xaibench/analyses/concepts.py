@@ -3,6 +3,7 @@
 With p = N(the word's embedding, sigma^2 I), an attribute is a mean of log p, less its mean over random words.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -84,11 +85,11 @@ def concept_attributes(
 
 def _word_lists(concepts: Concepts) -> dict[str, list[str]]:
     if isinstance(concepts, str | Path):
-        rows = [row for _, row in read_records(Path(concepts), ["concept", "word"]) if row["word"]]
-        concepts = {
-            name: [row["word"] for row in rows if row["concept"] == name]
-            for name in dict.fromkeys(row["concept"] for row in rows)
-        }
+        lists = defaultdict(list)
+        for _, row in read_records(Path(concepts), ["concept", "word"]):
+            if row["word"]:
+                lists[row["concept"].lower()].append(row["word"])
+        concepts = lists
     if not concepts or not all(name and not isinstance(words, str) for name, words in concepts.items()):
         raise InputError("concepts must give each list of words a name, as in {'animal': ['cat', 'dog']}")
     return {name: [*dict.fromkeys(word.lower() for word in words)] for name, words in concepts.items()}

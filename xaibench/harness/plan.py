@@ -83,7 +83,7 @@ def _board(
     labelled = [sample for sample in chosen.splits.test if sample.label is not None]
 
     def quality() -> dict[str, Any] | None:
-        if not (training and load.classes):
+        if not (training and load.classes and labelled):
             return None
         return assess(load, labelled, training, key) | {"repeats": chosen.splits.repeats}
 

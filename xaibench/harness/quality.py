@@ -61,7 +61,7 @@ def _predictions(load: Loader) -> list[int]:
     return predicted.tolist()
 
 
-def _figures(truth: list[Any], predicted: list[int], classes: list[int]) -> dict[str, Any]:
+def _figures(truth: list[Any], predicted: list[Any], classes: list[int]) -> dict[str, Any]:
     pairs = Counter(zip(truth, predicted, strict=True))
     confusion = np.array([[pairs[row, column] for column in classes] for row in classes])
 

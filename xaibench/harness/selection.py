@@ -47,16 +47,13 @@ def select(dataset: Choice, data: str | Path | None, suite: Suite, say: Say) -> 
     splits = divide(samples, suite.seed, to_train, other)
     if not splits.test:
         raise dataset.place.error(f"{dataset.label} has no test samples to explain")
-    chosen, left_out = _readable(splits.test, suite.samples)
+    labelled = any(sample.label is not None for sample in splits.test)
+    chosen, left_out = _readable(splits.test, suite.samples, labelled)
     for name, reason in left_out.items():
         say(f"Left out {name}: {reason}")
     if not chosen:
         raise dataset.place.error(f"no sample of {dataset.label} can be read")
     labels = {sample.label for sample in samples if sample.label is not None}
-    if labels and (bare := next((s for s in chosen.values() if s.label is None), None)):
-        raise dataset.place.error(
-            f"only some samples of {dataset.label} have labels: sample {bare.id} has none"
-        )
     pool = splits.train or splits.test
     wanted = len(pool) > 1 and any(method.entry.wants("background") for method in suite.methods)
     background, _ = _readable(reversed(pool), suite.background if wanted else 0)
@@ -85,12 +82,17 @@ def _training_set(
     )
 
 
-def _readable(samples: Iterable[Sample], count: int | None) -> tuple[dict[str, Sample], dict[str, str]]:
+def _readable(
+    samples: Iterable[Sample], count: int | None, labelled: bool = False
+) -> tuple[dict[str, Sample], dict[str, str]]:
     chosen: dict[str, Sample] = {}
     left_out = {}
     for sample in samples:
         if len(chosen) == count:
             break
+        if labelled and sample.label is None:
+            left_out[sample.id] = "it has no label, unlike other samples"
+            continue
         try:
             chosen[digest(sample.id, _content_digest(sample.data))] = sample
         except Exception as error:

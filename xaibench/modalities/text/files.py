@@ -13,6 +13,7 @@ SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing", "dev", "val", "valid", "validation"), "test"),
 }
+_NO_VALUE = re.compile(r"nan|[-+]?inf|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE]\+?\d\d?)?")
 
 
@@ -52,7 +53,7 @@ def read_marks(cell: str) -> list[int]:
 
 def _label(cell: str | None) -> str | None:
     """One spelling per class, whatever its letter case or a spreadsheet's way with numbers."""
-    if not cell:
+    if not cell or _NO_VALUE.fullmatch(cell):
         return None
     if _NUMBER.fullmatch(cell):
         return f"{float(cell.replace(',', '.')):.15g}"

@@ -58,7 +58,8 @@ class Tokens:
                 start = max(span[0], spans[-1][1] if spans else 0)
                 spans.append((start, max(start, span[1])))
             elif span:
-                spans[feature] = spans[feature][0], max(spans[feature][1], span[1])
+                start, end = spans[feature]
+                spans[feature] = start if start < end else max(start, span[0]), max(end, span[1])
         return spans
 
     def words(self, setting: str) -> list[str]:
