@@ -22,10 +22,12 @@ lint: $(VENV)/.installed-dev
 
 speed: $(VENV)/.installed-dev
 	@$(BIN)/python -m benchmarks.speed $(if $(data),--data "$(data)") $(args)
+	@$(BIN)/python -m benchmarks.text --parts captum
 
 # For a GPU machine without network that has torch, timm and the scientific stack: `make gpu-wheels`
 # here, copy the checkout with .wheels/, and `make gpu` there.
 gpu_python ?= 3.12
+GPU_PYTHON := PYTHONPATH=.wheels/site $(PYTHON)
 gpu-wheels: $(VENV)/.installed-dev
 	rm -rf .wheels
 	$(BIN)/pip download --no-deps --only-binary=:all: --python-version $(gpu_python) -d .wheels \
@@ -35,8 +37,9 @@ gpu-wheels: $(VENV)/.installed-dev
 
 gpu:
 	$(PYTHON) -m pip install -q --no-index --no-deps --upgrade --target .wheels/site .wheels/*.whl
-	OMP_NUM_THREADS=1 PYTHONPATH=.wheels/site $(PYTHON) -m pytest -q -n logical --maxprocesses 12 tests/test_gpu.py
-	PYTHONPATH=.wheels/site $(PYTHON) -m benchmarks.speed --random-weights --models resnet18,resnet50,vgg16
+	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest -q -p no:benchmark -n logical --maxprocesses 12 tests/test_gpu.py
+	$(GPU_PYTHON) -m benchmarks.speed --random-weights --repeats 3 --models resnet18,resnet50,vgg16 $(args)
+	$(GPU_PYTHON) -m benchmarks.text --random-weights --parts captum
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -18,6 +18,7 @@ from benchmarks import peers
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.harness.environment import hardware
 from xaibench.kernels.affine import Convolution, channels_last
+from xaibench.kernels.replay import CALLS_BEFORE_CAPTURE
 
 STEPS = 32
 HEADINGS = [
@@ -60,7 +61,7 @@ def race(
 ) -> dict[str, float]:
     """Seconds per sample of each contestant, our set-up time, and our worst distance from the peer."""
     peer(x[:1], target[:1], chunk=4)
-    chunks = (16, 32, 64, 128, 256) if x.is_cuda else (1, 2, 4, 8)
+    chunks = (64, 128, 256) if x.is_cuda else (1, 2, 4, 8)
     chunk = min(
         chunks, key=lambda chunk: min(seconds(partial(peer, x, target, chunk=chunk)) for _ in range(2))
     )
@@ -77,6 +78,9 @@ def race(
     explainers["float32"] = ours(precision="float32")
     works = {"peer": partial(peer, x, target, chunk=chunk)}
     works |= {name: partial(explain, x, target) for name, explain in explainers.items()}
+    for _ in range(CALLS_BEFORE_CAPTURE if x.is_cuda else 0):
+        for name in explainers:
+            works[name]()
     maps = {name: work() for name, work in works.items()}
     rounds = [{name: seconds(work) / len(x) for name, work in works.items()} for _ in range(repeats)]
     medians = {name: statistics.median(times[name] for times in rounds) for name in works}
@@ -106,15 +110,18 @@ def compare_on(
     architecture: str, options: argparse.Namespace, device: torch.device, exact_rate: float, fast_rate: float
 ) -> bool:
     """Print one model's rows. Says whether the maps agreed."""
-    model, twin = (m.to(device) for m in peers.model_pair(architecture, not options.random_weights))
-    x = peers.real_images(model, 128 if device.type == "cuda" else 8, options.data).to(device)
+    saved = options.weights and next(options.weights.glob(f"{architecture}.pt"), None)
+    model, twin = (m.to(device) for m in peers.model_pair(architecture, not options.random_weights, saved))
+    x = peers.real_images(model, options.images or (128 if device.type == "cuda" else 8), options.data).to(
+        device
+    )
     with torch.no_grad():
         target = model(x).argmax(1)
     exact_pass, fast_pass = (forward_flops(model, x) / rate for rate in (exact_rate, fast_rate))
     explainer = partial(xaibench.Explainer, model, device=device)
 
     # By default Captum takes all steps at once, and Zennit the batch that it is given.
-    few, ig = len(x) // 8, partial(explainer, "ig", steps=STEPS)
+    few, ig = max(1, len(x) // 8), partial(explainer, "ig", steps=STEPS)
     figures = race(partial(peers.captum_ig, model), ig, x[:few], target[:few], STEPS, options.repeats)
     print_row(f"IG, {STEPS} steps / Captum", architecture, figures, STEPS * (exact_pass + fast_pass))
     agreed = figures["error"] <= 0.01
@@ -133,6 +140,8 @@ def main() -> int:
     parser.add_argument("--models", default="resnet18,resnet50", help=f"any of {','.join(peers.WEIGHTS)}")
     parser.add_argument("--data", type=Path, default=os.environ.get("XAIBENCH_DATA"), help="holds imagenet/")
     parser.add_argument("--random-weights", action="store_true", help="for a machine without network")
+    parser.add_argument("--weights", type=Path, help="a folder of state dicts, such as resnet18.pt, to use")
+    parser.add_argument("--images", type=int, help="per call of LRP; IG gets an eighth")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--device")
     options = parser.parse_args()

@@ -177,6 +177,7 @@ def main() -> None:
     parser.add_argument("--device")
     options = parser.parse_args()
     device = choose_device(options.device)
+    torch.manual_seed(0)
     model, tokenizer = load(options.random_weights, device)
     print(f"{hardware(device)}; torch {torch.__version__}. Times are per text.")
     for part in options.parts.split(","):

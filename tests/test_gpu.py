@@ -8,11 +8,12 @@ import torch
 from pandas.testing import assert_frame_equal
 
 import xaibench
-from tests.networks import distance, plain_cnn
+from tests.networks import distance, mlp, plain_cnn
 from tests.test_methods import METHODS, explainer
 from tests.texts import BACKGROUND, BAD, GOOD, TEXTS, reviews, save_rows, text_model
 from xaibench import NotApplicable, Text, compare
 from xaibench.harness.shipped import listings
+from xaibench.kernels import replay
 
 pytestmark = pytest.mark.gpu
 
@@ -57,6 +58,45 @@ def test_word_scores_agree(name, kind):
 def test_mixed_precision_stays_within_its_tolerance(name, tolerance, cnn, images):
     mixed = explainer(cnn, name, device="cuda", precision="mixed")(images)
     assert distance(mixed, explainer(cnn, name, device="cpu")(images)) < tolerance
+
+
+@pytest.mark.parametrize("kind", ["image", "bert", "gpt2", "lstm", "transformer"])
+@pytest.mark.parametrize("name", ["ig", "lrp", "deeplift", "saliency", "occlusion", "contrastive_eb"])
+def test_a_replayed_graph_follows_its_inputs(name, kind, cnn, images):
+    if kind == "image":
+        model, inputs, options = cnn, [images[[row]] for row in range(3)], {"features": "patch:4"}
+    else:
+        model, tokenizer = text_model(kind)
+        inputs, options = [["a good film"], ["the dull end"], ["very bad cast"]], {"tokenizer": tokenizer}
+    explain = explainer(model, name, device="cuda", **options)
+
+    def maps():
+        found = [explain(part, target)[0] for part in inputs for target in (0, 1)]
+        return [getattr(one, "scores", one) for one in found]
+
+    with replay.paused():
+        expected = maps()
+    before = set(replay._LIVE)
+    torch.testing.assert_close(maps(), expected, atol=1e-5, rtol=1e-3)
+    assert set(replay._LIVE) - before
+
+
+def test_work_that_reads_a_value_is_not_replayed():
+    double = replay.Replay(lambda x: x * float(x[0]))
+    assert [float(double(torch.full([1], float(k), device="cuda"))) for k in range(6)] == [0, 1, 4, 9, 16, 25]
+
+
+def test_float16_gradients_that_overflow_are_made_again(monkeypatch):
+    monkeypatch.setattr("xaibench.kernels.engine.IG_TOLERANCE", 1e-3)  # beyond bfloat16
+    model = torch.nn.Sequential(mlp(), Cube())
+    explain, x = explainer(model, "ig", device="cuda", precision="mixed"), torch.randn(2, 6)
+    for inputs in (x, 1e4 * x):
+        assert distance(explain(inputs), explainer(model, "ig", device="cpu")(inputs)) < 0.01
+
+
+class Cube(torch.nn.Module):
+    def forward(self, x):
+        return x**3
 
 
 @pytest.mark.parametrize("kind", ["image", "distilbert", "lstm"])

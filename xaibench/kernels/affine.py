@@ -90,6 +90,10 @@ class Convolution(Affine):
 
     def __call__(self, a: Tensor) -> Tensor:
         a = channels_last(a)
+        if a.is_cuda and a.dtype == torch.float32 and self._is_pointwise:
+            # cuDNN has no float32 kernels for channels last, and would transpose there and back.
+            rows = a[:, :, :: self.stride[0], :: self.stride[1]].movedim(1, -1)
+            return functional.linear(rows, self.weight.flatten(1), self.bias).movedim(-1, 1)
         if not (self._on_onednn and a.ndim == 4):
             geometry = (self.stride, self.padding, self.dilation, False, [0], self.groups)
             return torch.convolution(a, self.weight, self.bias, *geometry)
@@ -109,6 +113,10 @@ class Convolution(Affine):
         layout = (self.padding, unread, self.stride, self.dilation, self.groups)
         weight = self._pack(onednn._reorder_convolution_transpose_weight, layout, s.shape)
         return onednn._convolution_transpose_pointwise(s, weight, None, *layout, "none", [], "")
+
+    @property
+    def _is_pointwise(self) -> bool:
+        return self.weight.shape[2:] == (1, 1) and self.groups == 1 and not any(self.padding)
 
     def _pack(self, reorder: Callable[..., Tensor], layout: tuple[Any, ...], shape: torch.Size) -> Tensor:
         """oneDNN repacks plain weights on every call, which costs as much as a small batch does."""

@@ -18,6 +18,7 @@ from xaibench.kernels.gradient import backpropagate, gradient_rules
 from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
 from xaibench.kernels.lrp import Lrp
 from xaibench.kernels.program import Program
+from xaibench.kernels.replay import Replay
 
 T = TypeVar("T")
 Precision = Literal["mixed", "float32"]
@@ -70,7 +71,9 @@ class Engine:
     def logits(self, x: Tensor, context: Context) -> Tensor:
         program = self._program_if_any()
         with torch.no_grad():
-            return self.in_chunks(program.forward if program else self.module, x, context)
+            return self.in_chunks(
+                self.replayed("logits", program.forward) if program else self.module, x, context
+            )
 
     def gradient(self, x: Tensor, context: Context, target: Tensor) -> Tensor:
         program = self._program_if_any()
@@ -134,6 +137,10 @@ class Engine:
             raise NotApplicable(*built.args)
         return built
 
+    def replayed(self, key: Hashable, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """The same function, faster on a GPU for small inputs of shapes that repeat."""
+        return self.once(("replay", key), partial(Replay, function)) if self.x.is_cuda else function
+
     def in_chunks(self, run: Callable[..., Tensor], x: Tensor, context: Context, *more: Tensor) -> Tensor:
         parts = [
             run(x[rows], take(context, rows), *(tensor[rows] for tensor in more))
@@ -156,7 +163,7 @@ class Engine:
             tuned = partial(backpropagate, program, gradient_rules(program, self.x.dtype), self.x.dtype, None)
             example = (self.x, self.context, self._target)
             if _agree(partial(tuned, *example), self._autograd(*example), GRADIENT_TOLERANCE):
-                return tuned
+                return Replay(tuned)
         return self._autograd
 
     def _checked_integrator(self, program: Program | None, mixed: bool) -> tuple[Integrator, torch.dtype]:
@@ -165,10 +172,13 @@ class Engine:
             rule = nodes_and_weights("gauss_legendre", IG_CHECK_STEPS)
             example = (torch.zeros_like(self.x), self.x, self.context, self._target, rule, self.chunk)
             expected = plain(*example)
-            for dtype in [torch.bfloat16] * mixed + [self.x.dtype]:
-                tuned = _tuned_integrator(program, dtype)
+            # float16 has three more bits than bfloat16, but little range: bring the gradient near 1.
+            halves = [torch.bfloat16, torch.float16] if self.x.is_cuda else [torch.bfloat16]
+            scale = 2.0 ** float((-expected.abs().max().log2()).round().nan_to_num(0).clamp(-10, 10))
+            for dtype in halves * mixed + [self.x.dtype]:
+                tuned = _tuned_integrator(program, dtype, scale if dtype == torch.float16 else 1)
                 if _agree(partial(tuned, *example), expected, IG_TOLERANCE):
-                    return tuned, dtype
+                    return (_unless_overflow(tuned, plain) if dtype == torch.float16 else tuned), dtype
         return plain, self.x.dtype
 
     def _checked_lrp(self, build: Callable[..., Lrp]) -> Lrp:
@@ -192,23 +202,34 @@ class Engine:
         return torch.autograd.grad(chosen, x)[0]
 
 
-def _tuned_integrator(program: Program, dtype: torch.dtype) -> Integrator:
-    rules = gradient_rules(program, dtype)
+def _unless_overflow(fast: Integrator, exact: Integrator) -> Integrator:
+    def integrate(*arguments: Any, **named: Any) -> Tensor:
+        result = fast(*arguments, **named)
+        return result if result.isfinite().all() else exact(*arguments, **named)
+
+    return integrate
+
+
+def _tuned_integrator(program: Program, dtype: torch.dtype, scale: float) -> Integrator:
     readers = [step for step in program.steps if program.trace.x in step.reads]
-    if len(readers) != 1 or not isinstance(layer := readers[0].op, Affine):
-        return partial(path_gradient, partial(backpropagate, program, rules, dtype, None))
-    gradient = partial(backpropagate, program, rules, dtype, readers[0].node)
+    layer = readers[0].op if len(readers) == 1 and isinstance(readers[0].op, Affine) else None
+    start = readers[0].node if layer else None
+    gradient = Replay(
+        partial(backpropagate, program, gradient_rules(program, dtype), dtype, start, scale=scale)
+    )
 
     def integrate(
         baseline: Tensor, x: Tensor, context: Context, target: Tensor, rule: Tensor, chunk: int
     ) -> Tensor:
+        if layer is None:
+            return path_gradient(gradient, baseline, x, context, target, rule, chunk) / scale
         # An affine first layer maps the path to a straight path: it runs once, not once per step.
         parts = []
         for rows in slices(len(x), max(1, chunk // rule.shape[1])):
             ends = layer(baseline[rows]), layer(x[rows])
             mean = path_gradient(gradient, *ends, take(context, rows), target[rows], rule, chunk)
             parts.append(layer.transpose(mean, x.shape))
-        return torch.cat(parts)
+        return torch.cat(parts) / scale
 
     return integrate
 

@@ -29,11 +29,12 @@ def backpropagate(
     x: Tensor,
     context: Context,
     target: Tensor,
+    scale: float = 1,
 ) -> Tensor:
-    """Carry a signal of 1 at the target's logit back to `x`, which is the input or the value of `start`."""
+    """Carry `scale` from the target's logit back to `x`, which is the input or the value of `start`."""
 
     def one_hot(logits: Tensor) -> Tensor:
-        return torch.zeros_like(logits, dtype=dtype).scatter_(1, target[:, None], 1)
+        return torch.zeros_like(logits, dtype=dtype).scatter_(1, target[:, None], scale)
 
     return program.backward(x, context, rules, one_hot, start)
 

@@ -43,7 +43,9 @@ def path_gradient(
         repeated = {name: repeat(value[rows], count) for name, value in context.items()}
         gradients = gradient(path.flatten(0, 1), repeated, repeat(target[rows], count))
         gradients = gradients.to(end.dtype).unflatten(0, (-1, count))
-        if count > len(path):  # on large inputs, a few fused updates beat a product and a reduction
+        if (
+            count > len(path) and end.is_cpu
+        ):  # on large inputs, a few fused updates beat a product and a reduction
             for step, weight in enumerate(rule[1, steps].tolist()):
                 total[rows].add_(gradients[:, step], alpha=weight)
         else:

@@ -47,7 +47,9 @@ def _deeplift(probe: Probe, baseline: Tensor) -> Tensor:
     engine, program = probe.engine, probe.engine.expanded_program()
     kernel = engine.once(("deeplift", program), partial(DeepLift, program, probe.x.dtype))
     probe.count(forward=2 * len(probe), backward=len(probe))
-    return engine.in_chunks(kernel, probe.x, probe.batch.context, probe.target, baseline)
+    return engine.in_chunks(
+        engine.replayed(kernel, kernel), probe.x, probe.batch.context, probe.target, baseline
+    )
 
 
 def _with_rectified_signal(probe: Probe, only_active: bool) -> Tensor:

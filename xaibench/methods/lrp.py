@@ -108,5 +108,8 @@ def _propagate(
 ) -> Tensor:
     probe.note_precision(lrp.dtype)
     probe.count(forward=len(probe), backward=len(probe))
-    run, bounds = partial(lrp, contrast=contrast), input_bounds(probe, low, high)
+    run, bounds = (
+        probe.engine.replayed((lrp, contrast), partial(lrp, contrast=contrast)),
+        input_bounds(probe, low, high),
+    )
     return probe.engine.in_chunks(run, probe.x, probe.batch.context, probe.target, *bounds)

@@ -15,6 +15,7 @@ from xaibench.core.measure import Column, Explain
 from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
 from xaibench.core.registry import metric
+from xaibench.kernels import replay
 
 ENOUGH_SECONDS = 0.5  # a run this long needs no repeats to be steady
 COLUMNS = {
@@ -42,6 +43,8 @@ def _cost(one: Probe, explain: Explain, repeats: int) -> list[float]:
     peak = _peak_bytes(lambda: explain(counted), one.x.device)  # also the warm-up
     if engine.prepared_count > prepared:
         peak = _peak_bytes(lambda: explain(one.afresh()), one.x.device)
+    for _ in range(replay.CALLS_BEFORE_CAPTURE + 1 if one.x.is_cuda else 0):  # the warm-up of CUDA graphs
+        explain(one.afresh())
     times: list[float] = []
     while len(times) < repeats and sum(times) < ENOUGH_SECONDS:
         started = _now(one.x.device)
@@ -61,7 +64,8 @@ def _peak_bytes(work: Callable[[], object], device: torch.device) -> int:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
-        work()
+        with replay.paused():
+            work()
         return torch.cuda.max_memory_allocated(device) - before
     with _Allocations() as allocations:
         work()
