@@ -67,6 +67,7 @@ def test_pairs_splits_and_rationales(tmp_path):
         ("text,label,split\na,b,trian", {}, "a.csv:2: unknown split 'trian'"),
         ("text,why\na b,1 0 0", {"rationale_column": "why"}, "a.csv:2: the rationale has 3 marks"),
         ("text,label\n", {}, "no rows"),
+        ('{"text": {"0": "a"}}', {}, "holds a dict, not one value"),
         ('{"text": "a"}\n[1]', {}, "a.csv:2: each line must be one JSON object"),
     ],
 )
@@ -82,7 +83,8 @@ def test_words_in_any_script():
 
 def test_no_text_is_in_both_splits():
     samples = [
-        Sample(str(at), Text(f"Text  {at % 200}" if at % 3 else f"text {at % 200}"), "a") for at in range(600)
+        Sample(str(at), Text(f"Text  {at % 200}" if at % 3 else f"text {at % 200} "), "a")
+        for at in range(600)
     ]
     splits = divide(samples, 0, to_train=True)
     train, test = ({sample.data.text.split()[1] for sample in part} for part in (splits.train, splits.test))

@@ -147,6 +147,39 @@ def test_a_model_with_packed_sequences_gets_their_lengths():
     assert all(text.scores.any() for text in Explainer(model, "ig", tokenizer=tokenizer())(TEXTS))
 
 
+class UnmaskedMaximum(Bag):
+    def forward(self, tokens):
+        return self.head(self.words(tokens).amax(1))
+
+
+class SkipsMasks(Bag):
+    def forward(self, tokens):
+        counted = (tokens > PIECES.index("[MASK]"))[..., None]
+        return self.head((self.words(tokens) * counted).sum(1) / (1 + counted.sum(1)))
+
+
+class SortedLengths(Packed):
+    def forward(self, tokens, lengths=None):
+        lengths = [tokens.shape[1]] if lengths is None else lengths
+        return self.head(self.gru(nn.utils.rnn.pack_padded_sequence(self.words(tokens), lengths, True))[1][0])
+
+
+@pytest.mark.parametrize("fixed_length", [None, 12])
+@pytest.mark.parametrize("kind", [Bag, UnmaskedMaximum, SkipsMasks, SortedLengths])
+def test_occlusion_of_users_models_is_what_their_own_ids_give(kind, fixed_length):
+    model, pieces, texts = kind(), tokenizer(), ["bad", "a good film", "the plot was very dull"]
+    if fixed_length and kind is not SortedLengths:
+        pieces.enable_padding(length=fixed_length, pad_id=1)
+    for text, found in zip(texts, Explainer(model, "occlusion", tokenizer=pieces)(texts), strict=True):
+        edits = [
+            text,
+            *(" ".join("[MASK]" if w == word else w for w in text.split()) for word in text.split()),
+        ]
+        logits = torch.cat([model(torch.tensor([pieces.encode(edit).ids])) for edit in edits]).detach()
+        assert found.target == logits[0].argmax()
+        close(found.scores, logits[0, found.target] - logits[1:, found.target])
+
+
 def test_a_model_that_reads_ids_twice_is_refused():
     class Leaky(Bag):
         def forward(self, tokens):

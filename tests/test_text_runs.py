@@ -63,6 +63,23 @@ def test_built_in_models_learn_once_and_report_their_quality(project, command, t
     assert "Training cnn" in output and "Computed: nothing" in output  # the same weights again
 
 
+def test_texts_to_explain_are_all_shown_and_do_not_change_the_model(project, command):
+    outputs = [
+        command("explain", "cnn", *texts, "--dataset", "reviews.csv", "--methods", "ig", "--target", "Good")[
+            1
+        ]
+        for texts in (["10/10"], [reviews()[0]["text"], reviews()[1]["text"], "Good film", "good  FILM"])
+    ]
+    assert "Training" in outputs[0] and "Training" not in outputs[1] and "text 4 good" in outputs[1]
+
+
+def test_labels_unlike_the_training_set_s_are_refused(project, tmp_path):
+    save_rows(tmp_path / "other.csv", [{"text": "so good", "label": 1}])
+    edit(project, "reviews.csv}", "other.csv, train: {name: text_file, path: reviews.csv}}")
+    with pytest.raises(InputError, match="such as '1', are none of its training samples'"):
+        xaibench.run(project, track=False)
+
+
 def test_training_starts_from_given_vectors(project, tmp_path):
     from safetensors.torch import load_file
 
@@ -198,7 +215,7 @@ def test_each_analysis_is_one_command(analysis, project, command, tmp_path):
             "words.yaml:1: fill: unknown text fill 'deleted'; did you mean 'delete'",
         ),
         ("samples: 12", "baseline: blur", "unknown text baseline"),
-        ("reviews.csv}", "reviews.csv, labels: false}", "0 labelled training samples"),
+        ("reviews.csv}", "reviews.csv, labels: false}", "needs labelled samples to train on"),
         ("reviews.csv}", "reviews.csv, label_column: text}", "classes with several samples each"),
         ("[cnn]", "[{name: cnn, checkpoint: 9}]", "training has 6 epochs"),
         ("[cnn]", "[{name: 'timm:resnet10t', pretrained: false}]", "need a model with a tokenizer"),

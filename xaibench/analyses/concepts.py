@@ -38,7 +38,7 @@ def concept_attributes(
     **settings: Any,
 ) -> Analysis:
     """For each layer and each word of the texts that one of the `concepts` lists."""
-    lists = _word_lists(concepts)
+    lists, layers = _word_lists(concepts), [layers] if isinstance(layers, str) else layers
     with open_study([model], dataset, [method], samples=samples, **settings) as study:
         (board,), (example, chosen) = study.boards, chosen_layers(study.boards[0], layers, "layers")
         texts = texts_of(example)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from xaibench.analyses.result import Analysis
-from xaibench.analyses.study import Dataset, Model, open_study
+from xaibench.analyses.study import Dataset, Model, open_study, outcome
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError
 from xaibench.harness.board import Board
@@ -55,11 +55,14 @@ def _erase(board: Board, method: Choice, one: Probe) -> tuple[dict[str, Any], Pa
         for gone, run in groupby(zip(erased.tolist(), spans, strict=True), lambda p: p[0])
         if gone
     ]
-    after = board.class_name(int(one.masked(~erased[None, None], "prediction")))
+    rest = tokens.rewritten(batch.setting, dict.fromkeys(erased.nonzero()[:, 0].tolist(), ""))
+    filled = one.filled(method.options["fill"] or batch.fill)
+    found = int(filled.masked(~erased[None, None], "prediction"))
+    after = board.class_name(outcome(one, rest, found) if filled.batch.fill == "delete" else found)
     return row | {
         "phrases": " … ".join(tokens.text.whole[run[0][0] : run[-1][1]] for run in runs),
         "words": int(erased.sum()),
         "class_after": after,
-        "after": tokens.rewritten(batch.setting, dict.fromkeys(erased.nonzero()[:, 0].tolist(), "")),
+        "after": rest.whole,
         "status": "ok",
     }, (f"{before} → {after}", batch.modality.draw(batch, dense[0]))

@@ -42,6 +42,7 @@ def information(
     `across` is "layers", "time", "models" or "checkpoints"; by default the first for one model.
     """
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+    layers = [layers] if isinstance(layers, str) else layers
     across = across or ("models" if len(models) > 1 else "layers")
     if across not in VIEWS:
         raise InputError(f"across: {unknown('view', across, VIEWS)}")

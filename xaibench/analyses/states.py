@@ -31,6 +31,8 @@ def blocks(probe: Probe) -> list[str]:
 def log_sigma(method: Choice, one: Probe, layer: str | None, position: int | None = None) -> Tensor:
     if method.entry.name != "word_information":
         raise InputError(f"the method must be word_information, with any settings, not {method.entry.name}")
+    if method.parameters["layer"] or method.parameters["position"] is not None:
+        raise InputError("choose the state with `layers` (--layer) and `across`, not in the method")
     at_state = replace(method, parameters=method.parameters | {"layer": layer, "position": position})
     return -one.pool(attribute(at_state, one))[0].cpu()
 
@@ -64,10 +66,8 @@ class StateExplainer:
         distance = (one.state(self._state, one.x) - mean) / deviation
         if distance.ndim == 3 and distance.shape[1] == one.x.shape[1]:
             places = torch.arange(distance.shape[1], device=distance.device)
-            distance = (
-                distance
-                * (places < one.batch.lengths[0] if position is None else places == position)[:, None]
-            )
+            read = places < one.batch.lengths[0] if position is None else places == position
+            distance = distance * read[:, None]
         context = one.batch.context | {"direction": distance / distance.norm() / deviation}
         probe = Probe.of(
             self._model, replace(one.batch, context=context, fill="baseline"), torch.ones_like(one.target)

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from matplotlib import rc_context
+from torch import nn
 
-from xaibench.core.data import Classifier
+from xaibench.core.data import Classifier, Text
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.probe import Probe
-from xaibench.errors import InputError, unknown
+from xaibench.errors import InputError, NotApplicable, unknown
 from xaibench.harness.adhoc import Dataset, open_boards
 from xaibench.harness.board import Board, by_size
 from xaibench.harness.caller import as_samples
@@ -60,6 +61,10 @@ class Study:
         }
         return [
             *dict.fromkeys(self.notes),
+            *(
+                f"Left out sample {name}: {reason}"
+                for name, reason in self.boards[0].facts["left_out"].items()
+            ),
             *(f"{count} of {len(self.ids)} texts were cut at {limit} tokens." for count, limit in cuts),
             *(f"Left out {count} times: {status}" for status, count in self._unscored.items()),
         ]
@@ -77,13 +82,15 @@ def open_study(
     **settings: Any,
 ) -> Iterator[Study]:
     """`dataset` may be a list of texts. With `texts`, it only trains models and gives the background."""
+    if "tokenizer" in settings or any(isinstance(model, nn.Module) for model in models):
+        raise InputError("pass the model as xaibench.Classifier(module, tokenizer=tokenizer)")
     for name in settings.keys() - set(SUITE_KEYS):
         raise InputError(unknown("argument", name, [*SUITE_KEYS, "texts", "data", "device"]))
     inputs = None if texts is None else as_samples(texts, "texts")
     source: Any = dataset
     if not isinstance(dataset, str | dict | Path):
         inputs, source = inputs or as_samples(dataset, "dataset"), as_samples(dataset, "dataset")
-    settings |= {"methods": list(methods)} | ({"samples": None} if texts else {})
+    settings |= {"methods": list(methods)} | ({"samples": None} if inputs else {})
     opened = open_boards(models, source, inputs, data, choose_device(device), say, **settings)
     # A user's "$5 or $6" is no formula.
     with exact_arithmetic(), rc_context({"text.parse_math": False}), opened as (suite, boards):
@@ -101,6 +108,17 @@ def example(board: Board) -> Probe:
 def texts_of(probe: Probe) -> Texts:
     assert isinstance(probe.batch.modality, Texts)
     return probe.batch.modality
+
+
+def outcome(probe: Probe, text: Text, expected: int) -> int:
+    """The model's class for a rewritten text. That is `expected` unless it falls into other tokens."""
+    texts = texts_of(probe)
+    try:
+        tokens = texts.tokenizer(text)
+    except NotApplicable:  # nothing is left
+        return expected
+    context = texts.context([tokens], len(tokens.ids))
+    return int(texts.module(texts.embed(context["input_ids"]), context).argmax())
 
 
 def words_of(probe: Probe) -> list[list[str]]:

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from xaibench.analyses.result import Analysis
-from xaibench.analyses.study import Dataset, Model, example, open_study, texts_of
-from xaibench.analyses.words import importance, occurrences
+from xaibench.analyses.study import Dataset, Model, example, open_study, outcome, texts_of
+from xaibench.analyses.words import check_count, importance, occurrences
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable
 from xaibench.harness.board import Board
@@ -36,6 +36,7 @@ def word_swaps(
 
     Each text is attacked twice: top words first, by `method`, and in a random order.
     """
+    check_count(min_count)
     with open_study([model], dataset, [method], samples=samples, **settings) as study:
         (board,), scores = study.boards, occurrences(study)
         by_text = dict(list(scores.groupby(["sample", "class"])["score"]))
@@ -90,15 +91,16 @@ def _attack(board: Board, probe: Probe, name: str, order: Tensor) -> list[dict[s
     words = texts.substitutes(probe.classes, torch.arange(batch.width).to(order).expand_as(order)).tolist()
     for row, tokens in enumerate(batch.sources or []):
         swapped = {at: texts.tokenizer.word(words[row][at]) for at in (~kept[row]).nonzero()[:, 0].tolist()}
+        text = tokens.rewritten(batch.setting, swapped)
         rows.append(
             {
                 "sample": batch.ids[row],
                 "order": name,
                 "swaps": len(swapped) or None,
                 "class_before": board.class_name(int(probe.target[row])),
-                "class_after": board.class_name(after[row]) if swapped else None,
+                "class_after": board.class_name(outcome(probe, text, after[row])) if swapped else None,
                 "before": tokens.text.whole,
-                "after": tokens.rewritten(batch.setting, swapped) if swapped else None,
+                "after": text.whole if swapped else None,
             }
         )
     return rows

@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 
 from xaibench.analyses.result import Analysis
 from xaibench.analyses.study import Dataset, Model, Study, open_study, words_of
+from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError
 from xaibench.harness.choice import Spec
 from xaibench.harness.evaluate import attribute
+from xaibench.harness.validation import Place, validate
 from xaibench.outputs.words import AGAINST, FOR
 
 SHOWN_WORDS, SHOWN_CLASSES = 10, 12
@@ -31,6 +33,7 @@ def vocabulary(
 
     With `position_correction`, a score is first divided by the mean absolute score at its position.
     """
+    check_count(min_count)
     with open_study([model], dataset, [method], samples=samples, **settings) as study:
         scores = occurrences(study)
         table, weights = importance(scores, min_count, position_correction), position_weights(scores)
@@ -43,6 +46,10 @@ def vocabulary(
         return Analysis(
             "vocabulary", table, summary, _figure(table, weights), study.remarks, {"positions": positions}
         )
+
+
+def check_count(min_count: object) -> None:
+    validate({"min_count": min_count}, {"min_count": (Count, ...)}, Place(), "argument")
 
 
 def occurrences(study: Study) -> pd.DataFrame:

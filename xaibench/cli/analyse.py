@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from xaibench.cli.options import Data, Device, Model, Plugins, entry
+from xaibench.cli.options import Data, Device, Features, Model, Plugins, entry
 from xaibench.errors import InputError
 
 app = typer.Typer(
@@ -32,6 +32,8 @@ def vocabulary(
     position_correction: Annotated[
         bool, typer.Option(help="Divide by the mean size of scores at that place.")
     ] = True,
+    texts: Texts = None,
+    features: Features = None,
     data: Data = None,
     out: Out = OUT,
     seed: Seed = 0,
@@ -49,6 +51,8 @@ def swaps(
     method: Method = "lrp",
     samples: Samples = 200,
     min_count: Annotated[int, typer.Option(metavar="N", help="Swap in no rarer words.")] = 3,
+    texts: Texts = None,
+    features: Features = None,
     data: Data = None,
     out: Out = OUT,
     seed: Seed = 0,
@@ -65,8 +69,9 @@ def erasures(
     dataset: Dataset,
     method: Method = "erasure_search",
     samples: Samples = 16,
-    texts: Texts = None,
     fill: Annotated[str, typer.Option(help="delete, or baseline for the mask token.")] = "delete",
+    texts: Texts = None,
+    features: Features = None,
     data: Data = None,
     out: Out = OUT,
     seed: Seed = 0,
@@ -90,6 +95,7 @@ def information(
     method: Method = "word_information",
     samples: Samples = 4,
     texts: Texts = None,
+    features: Features = None,
     data: Data = None,
     out: Out = OUT,
     seed: Seed = 0,
@@ -113,6 +119,7 @@ def concepts(
     method: Method = "word_information",
     samples: Samples = 4,
     texts: Texts = None,
+    features: Features = None,
     data: Data = None,
     out: Out = OUT,
     seed: Seed = 0,
@@ -127,8 +134,8 @@ def _run(function: str, model: str | list[str], dataset: str, method: str, out: 
     import xaibench
     from xaibench.outputs.terminal import show_table
 
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out {out} is a file, not a folder")
+    if blocking := next((path for path in (out, *out.parents) if path.is_file()), None):
+        raise InputError(f"--out {out}: {blocking} is a file, not a folder")
     models = entry(model) if isinstance(model, str) else list(map(entry, model))
     given = {name: value for name, value in options.items() if value is not None}
     analysis = getattr(xaibench, function)(models, entry(dataset), method=entry(method), **given)

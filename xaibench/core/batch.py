@@ -25,6 +25,7 @@ class Modality(ABC):
     default_baseline: ClassVar[str] = "zero"
     channel_dim: ClassVar[int | None] = None  # the axis that holds one position's values
     fills: ClassVar[tuple[str, ...]] = ("baseline",)  # what can take a removed feature's place
+    inner_fills: ClassVar[tuple[str, ...]] = ()  # only for metrics that ask for them
 
     @abstractmethod
     def segment(self, batch: "Batch", features: str) -> Tensor:

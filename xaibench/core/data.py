@@ -63,7 +63,11 @@ class Classifier:
     max_tokens: int | None = None  # longer texts are cut; by default, at the tokenizer's or module's limit
 
     def __post_init__(self) -> None:
-        names = self.classes
+        names: Any = self.classes
+        if names is None and self.tokenizer is not None:
+            labels = getattr(getattr(self.module, "config", None), "id2label", {})
+            named = len(labels) > 1 and not all(str(name).startswith("LABEL_") for name in labels.values())
+            names = labels if named else None
         if isinstance(names, Mapping):  # torchvision's class_to_idx, or Hugging Face's id2label
             by_index = (
                 names if all(isinstance(key, int) for key in names) else {v: k for k, v in names.items()}

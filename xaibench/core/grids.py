@@ -112,8 +112,8 @@ def find_grids(
 
 
 def _along_sequence(length: int, shape: torch.Size | None) -> Layout | None:
-    if shape is None or len(shape) != 3 or shape[0] != 1 or length not in shape[1:]:
-        return None
+    if shape is None or len(shape) != 3 or shape[0] != 1 or shape[1:].count(length) != 1:
+        return None  # also where both axes have that size, so that the positions could be either
     return Layout(torch.Size([length]), channels_first=shape[1] != length)
 
 

@@ -1,7 +1,8 @@
 """A private, frozen copy of the user's model, with what has been prepared for it."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -102,22 +103,29 @@ class Model:
             stretch = x.shape[1] / first[0].x.shape[1] if first else 1
             chunk = chunk_size(self.device, anatomy.largest_bytes * stretch, anatomy.total_bytes * stretch)
             precision = self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES else "float32"
-            engine = Engine(self.module, x, context, chunk, precision, ragged=ragged and not first)
+            with _blaming_the_model(x):
+                engine = Engine(self.module, x, context, chunk, precision, ragged=ragged and not first)
         if first:
             engine.adopt(first[0])
         return engine, anatomy
 
     def _examine(self, x: Tensor, context: dict[str, Tensor], ragged: bool) -> Anatomy:
-        try:
+        with _blaming_the_model(x):
             if not self._prepared:
                 self.module.recognise(x, context)
             return observe(self.module.model, lambda: self.module(x, context), x.shape[1] if ragged else None)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"the model fails on an input of shape {list(x.shape)}: {describe(error)}"
-            ) from error
+
+
+@contextmanager
+def _blaming_the_model(x: Tensor) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the model fails on an input of shape {list(x.shape)}: {describe(error)}"
+        ) from error
 
 
 @torch.no_grad()

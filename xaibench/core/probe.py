@@ -186,9 +186,9 @@ class Probe:
 
     def filled(self, fill: str) -> Self:
         """The same probe with another fill for `masked`, such as "delete"."""
-        if fill not in self.batch.modality.fills:
+        if fill not in self.batch.modality.fills + self.batch.modality.inner_fills:
             raise NotApplicable(f"{self.batch.modality.name} inputs have no fill {fill!r}")
-        return replace(self, batch=self.batch.filled(fill))
+        return replace(self, batch=replace(self.batch, fill=fill))
 
     def take(self, rows: Sequence[int]) -> Self:
         return replace(self, batch=self.batch.take(rows), explained=self.explained[list(rows)])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xaibench.core.batch import Picture
 from xaibench.core.data import Sample, Text
-from xaibench.errors import InputError
+from xaibench.errors import InputError, unknown
 from xaibench.harness.board import Board
 from xaibench.harness.choice import Choice
 from xaibench.harness.evaluate import Explanation, each_or_alone, explain
@@ -53,19 +53,24 @@ def _read(given: str) -> Sequence[Path | Text]:
         return [Text(line) for line in read_utf8(path).splitlines() if line.strip()]
     if exists:
         return [path]
-    if suffix in {*EXTENSIONS, *TABLES, ".txt"} or ("/" in given and " " not in given):
+    if " " not in given and (
+        suffix in {*EXTENSIONS, *TABLES, ".txt"} or given.startswith(("/", "./", "../", "~/"))
+    ):
         raise InputError(f"there is no file {given}")
     return [Text(given)]
 
 
 def gallery(
-    board: Board, samples: list[Sample], methods: list[Choice], target: int | None
+    board: Board, samples: list[Sample], methods: list[Choice], target: str | None
 ) -> list[list[Panel]]:
     """A row per sample."""
     if target is not None:
-        example = board.load([0])
+        example, names = board.load([0]), [name.casefold() for name in board.class_names or []]
+        if target.casefold() not in names and not target.removeprefix("-").isdecimal():
+            raise InputError(f"--target: {unknown('class', target, board.class_names or [])}")
+        index = names.index(target.casefold()) if target.casefold() in names else int(target)
         board = replace(
-            board, targets=class_per_sample(target, "--target", board.model, example, len(board.ids))
+            board, targets=class_per_sample(index, "--target", board.model, example, len(board.ids))
         )
     positions = [board.ids.index(sample.id) for sample in samples if sample.id in board.ids]
     rows = each_or_alone(lambda wanted: [_row(board, position, methods) for position in wanted], positions)

@@ -15,7 +15,7 @@ from xaibench.harness.loaders import load_samples
 from xaibench.harness.splits import Splits, divide
 from xaibench.harness.suite import Suite
 from xaibench.modalities.image.files import read_image
-from xaibench.modalities.text.tokens import check_text
+from xaibench.modalities.text.tokens import check_text, flaw
 
 Say = Callable[[str], None]
 MOST_TRAINED_CLASSES = 1000
@@ -44,6 +44,10 @@ def select(dataset: Choice, data: str | Path | None, suite: Suite, say: Say) -> 
         source = listed[0] if listed else choose("dataset", spec, dataset.place / "train")
         other = load_samples(source, data, suite.seed, say)[1]
     to_train = any(model.entry.wants("training_set") for model in suite.models)
+    if to_train and other is None and all(sample.label is None for sample in samples):
+        raise dataset.place.error(
+            "the model needs labelled samples to train on: a data set with labels, as `train` or --dataset"
+        )
     splits = divide(samples, suite.seed, to_train, other)
     if not splits.test:
         raise dataset.place.error(f"{dataset.label} has no test samples to explain")
@@ -64,12 +68,19 @@ def select(dataset: Choice, data: str | Path | None, suite: Suite, say: Say) -> 
 def _training_set(
     dataset: Choice, splits: Splits, labels: set[str | int], seed: int, say: Say
 ) -> TrainingSet:
-    samples = [sample for sample in splits.train if sample.label is not None]
+    samples = [
+        s for s in splits.train if s.label is not None and not (isinstance(s.data, Text) and flaw(s.data))
+    ]
     learned = {sample.label for sample in samples if sample.label is not None}
     if not 2 <= len(learned) <= min(MOST_TRAINED_CLASSES, len(samples) / 2):
         raise dataset.place.error(
             f"{dataset.label} has {len(samples)} labelled training samples in {len(learned)} classes, but "
             f"training a model takes 2 to {MOST_TRAINED_CLASSES} classes with several samples each"
+        )
+    if labels and not labels & learned:
+        raise dataset.place.error(
+            f"the labels of {dataset.label}, such as {min(map(str, labels))!r}, are none of its training "
+            f"samples', such as {min(map(str, learned))!r}"
         )
     classes = sorted(
         labels | learned, key=lambda label: (len(str(label)) * str(label).isdecimal(), str(label))

@@ -27,19 +27,17 @@ def divide(samples: list[Sample], seed: int, to_train: bool, other: list[Sample]
     train = [sample for sample in samples if sample.split == "train"]
     test = [sample for sample in samples if sample.split != "train"]
     if other is not None:
-        train = (
-            (to_train and divide(other, seed, to_train).train)
-            or [s for s in other if s.split == "train"]
-            or other
-        )
+        # That model is the same whatever is explained, so here an overlap costs test samples.
+        train = divide(other, seed, to_train).train or other
+        seen = set(map(identity, train)) if to_train else set()
+        unseen = [sample for sample in test if sample.label is None or identity(sample) not in seen]
+        return Splits(train, unseen, len(test) - len(unseen))
     if not to_train:
         return Splits(train, test)
     given, held = len(train) + len(test), _distinct(test)
     if not train and all(sample.split is None for sample in samples):
-        train, held = (
-            test,
-            {key: s for key, s in held.items() if derive_seed(seed, "split", key) % TEST_EVERY == 0},
-        )
+        train = test
+        held = {key: s for key, s in held.items() if derive_seed(seed, "split", key) % TEST_EVERY == 0}
     train = [sample for key, sample in _distinct(train).items() if key not in held]
     return Splits(train, list(held.values()), given - len(train) - len(held))
 
@@ -47,7 +45,7 @@ def divide(samples: list[Sample], seed: int, to_train: bool, other: list[Sample]
 def identity(sample: Sample) -> Hashable:
     """Equal for samples that a model could not tell apart."""
     if isinstance(sample.data, Text):
-        return " ".join(sample.data.whole.casefold().split())
+        return "".join(sample.data.whole.casefold().split())
     return digest(sample.data) if isinstance(sample.data, Tensor) else str(sample.data)
 
 

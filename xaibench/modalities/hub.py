@@ -12,19 +12,17 @@ def from_hugging_face(name: str, *, max_tokens: Count | None = None) -> Classifi
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    labels = config.id2label
     if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         module = _trained(transformers.AutoModelForImageClassification, name)
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         return Classifier(
-            module, lambda image: processor(image, return_tensors="pt")["pixel_values"][0], labels
+            module, lambda image: processor(image, return_tensors="pt")["pixel_values"][0], config.id2label
         )
     if any("TokenClassification" in kind for kind in config.architectures or []):
         raise InputError(f"{name} labels each token, and xaibench explains classifiers of whole texts")
     module = _trained(transformers.AutoModelForSequenceClassification, name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    unnamed = len(labels) == 1 or all(str(label).startswith("LABEL_") for label in labels.values())
-    return Classifier(module, classes=None if unnamed else labels, tokenizer=tokenizer, max_tokens=max_tokens)
+    return Classifier(module, tokenizer=tokenizer, max_tokens=max_tokens)
 
 
 def _trained(auto_class: Any, name: str) -> Any:

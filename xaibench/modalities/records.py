@@ -13,6 +13,7 @@ from typing import Any, TextIO
 from xaibench.errors import InputError, unknown
 
 HEADER_WITHIN = 20  # rows
+AS_LINES = "pandas writes that with orient='records', lines=True"
 SEPARATORS = ",;\t|"
 Record = tuple[int, dict[str, str]]
 """The line on which a row starts, and its cells by the names that were asked for."""
@@ -28,7 +29,9 @@ def read_utf8(path: Path) -> str:
         with open_utf8(path) as file:
             return file.read()
     except (OSError, EOFError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: cannot read it as UTF-8 text ({error})") from error
+        raise InputError(
+            f"{path}: cannot read it as UTF-8 text ({error}); a spreadsheet saves that as 'CSV UTF-8'"
+        ) from error
 
 
 def read_records(
@@ -84,11 +87,13 @@ def _find_header(path: Path, content: str, required: Sequence[str]) -> tuple[int
     wanted = " and ".join(map(repr, required))
     if not tops:
         raise InputError(f"{path} holds no table with the columns {wanted}")
-    widest = max((row for _, row, _ in tops), key=lambda row: sum(len(cell) < 40 for cell in row))
-    seen = {cell for _, row, _ in tops if len(row) > 1 for cell in row} or set(widest)
-    missing = next((name for name in required if _plain(name) not in map(_plain, seen)), required[0])
-    near = (cell for cell in seen if 0 < len(cell) < 40)
-    raise InputError(f"{path}: no header row names the columns {wanted}: {unknown('column', missing, near)}")
+    # The likeliest header names most of what is wanted, has most short cells, and comes first.
+    cells = max(
+        ([cell for cell in row if 0 < len(cell) < 40] for _, row, _ in sorted(tops)),
+        key=lambda row: (len(set(map(_plain, required)) & set(map(_plain, row))), len(row)),
+    )
+    missing = next((name for name in required if _plain(name) not in map(_plain, cells)), required[0])
+    raise InputError(f"{path}: no header row names the columns {wanted}: {unknown('column', missing, cells)}")
 
 
 def _body(
@@ -131,7 +136,9 @@ def _json_lines(path: Path, content: str, required: Sequence[str], optional: Seq
                 if not isinstance(objects[number], dict):
                     raise ValueError(f"it holds a {type(objects[number]).__name__}")
             except ValueError as error:
-                raise InputError(f"{path}:{number}: each line must be one JSON object ({error})") from error
+                raise InputError(
+                    f"{path}:{number}: each line must be one JSON object ({error}); {AS_LINES}"
+                ) from error
     keys = dict.fromkeys(key for fields in objects.values() for key in fields)
     known = set(map(_plain, keys))
     for name in required:
@@ -140,6 +147,14 @@ def _json_lines(path: Path, content: str, required: Sequence[str], optional: Seq
     names = [name for name in (*required, *optional) if _plain(name) in known]
     records = []
     for number, fields in objects.items():
+        for key, value in fields.items():
+            nested = isinstance(value, dict) or (
+                isinstance(value, list) and any(isinstance(v, str) for v in value)
+            )
+            if nested and _plain(key) in map(_plain, names):
+                raise InputError(
+                    f"{path}:{number}: {key!r} holds a {type(value).__name__}, not one value; {AS_LINES}"
+                )
         cells = {_plain(key): "" if value is None else str(value).strip() for key, value in fields.items()}
         records.append((number, {name: cells.get(_plain(name), "") for name in names}))
     return records

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from xaibench.core.batch import Batch
 from xaibench.core.data import Classifier, Sample, Text, TrainingSet
 from xaibench.core.digest import digest
 from xaibench.core.model import Model
-from xaibench.errors import InputError, NotApplicable, describe
+from xaibench.errors import InputError, NotApplicable
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.encoder import Encoder
+from xaibench.modalities.text.checks import check_reading, ignores_padding
 from xaibench.modalities.text.feed import TokenFeed
 from xaibench.modalities.text.linear import bag_of_words
 from xaibench.modalities.text.modality import Texts
@@ -32,17 +32,24 @@ class TextEncoder(Encoder):
 
     def __init__(self, classifier: Classifier, device: torch.device, precision: Precision) -> None:
         if classifier.tokenizer is None:
-            raise InputError("texts need a model with a tokenizer, as in Classifier(module, tokenizer=...)")
+            raise InputError("the inputs are texts, not files, and texts need a model with a tokenizer")
         model = Model(classifier.module, device, precision)
         module = model.module.model
-        model.module.feed = feed = TokenFeed(module)
         self.tokenizer = Tokenizer(classifier.tokenizer, _limit(classifier, module))
+        model.module.feed = feed = TokenFeed(module, self.tokenizer.size)
         super().__init__(model, Texts(self.tokenizer, model.module, feed, _pad(module, feed, self.tokenizer)))
         self.tokenize = lru_cache(maxsize=4096)(self.tokenizer)
-        self.digest = digest(self.tokenizer.definition, self.tokenizer.limit, self.tokenizer.special)
+        self.digest = digest(
+            self.tokenizer.definition,
+            self.tokenizer.limit,
+            self.tokenizer.special,
+            self.tokenizer.gives_types,
+        )
         # Rules unroll a recurrent layer once for each length, so it gets few lengths.
         self._steps_per_octave = 2 if any(isinstance(part, nn.RNNBase) for part in module.modules()) else 4
-        self.modality = replace(self.modality, ignores_padding=self._check_model())
+        tokens = self.tokens(EXAMPLE)
+        check_reading(self.modality, tokens)
+        self.modality = replace(self.modality, ignores_padding=ignores_padding(self.modality, tokens))
         model.prepare(self.encode([EXAMPLE]))
 
     def encode(self, samples: Sequence[Sample]) -> Batch:
@@ -60,7 +67,12 @@ class TextEncoder(Encoder):
         )
 
     def tokens(self, sample: Sample) -> Tokens:
-        return self.tokenize(text_of(sample))
+        tokens = self.tokenize(text_of(sample))
+        if max(tokens.ids) >= (rows := self.modality.feed.table(self.model.module.model).num_embeddings):
+            raise NotApplicable(
+                f"the tokenizer gives the id {max(tokens.ids)}, but the model knows {rows} tokens"
+            )
+        return tokens
 
     def example(self, first: Sample) -> Sample:
         return EXAMPLE
@@ -97,36 +109,6 @@ class TextEncoder(Encoder):
         predicted = bag_of_words(whole_texts(training.samples), training.targets, whole_texts(samples))
         return {"bag of words": [training.classes[index] for index in predicted]}
 
-    def _check_model(self) -> bool:
-        """Refuse a model that reads words other than from our embeddings. Does it ignore padding?"""
-        texts, tokens = self.modality, self.tokens(EXAMPLE)
-        module, length = self.model.module, len(tokens.ids)
-        words = iter([at for at, span in zip(tokens.ids, tokens.spans, strict=True) if span][::-1])
-        backwards = [next(words) if span else at for at, span in zip(tokens.ids, tokens.spans, strict=True)]
-        own, other = (texts.context([text], length) for text in (tokens, replace(tokens, ids=backwards)))
-        padded = texts.context([tokens], min(length + 5, self.tokenizer.limit))
-        try:
-            x = texts.embed(own["input_ids"])
-            module.recognise(x, own)
-            plain, crossed = module(x, own), module(x, other)
-            hooked, unhooked = texts.feed(module.model, x, own), texts.feed.on_ids(module.model, own)
-            with_padding = module(texts.embed(padded["input_ids"]), padded)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"the model fails on token ids of shape [samples, tokens]: {describe(error)}"
-            ) from error
-        if not (_close(crossed, plain) and _close(tree_leaves(hooked)[0], tree_leaves(unhooked)[0])):
-            raise InputError(
-                "the model reads its token ids beyond one embedding table, so words cannot be removed"
-            )
-        return _close(with_padding, plain)
-
-
-def _close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    return bool((actual - expected).norm() <= 1e-4 * expected.norm() + 1e-6)
-
 
 def _limit(classifier: Classifier, module: nn.Module) -> int:
     """The most tokens that both tokenizer and position table allow, or fewer if the user says so."""
@@ -134,7 +116,8 @@ def _limit(classifier: Classifier, module: nn.Module) -> int:
     for name, table in module.named_modules():
         if positions and name.endswith("position_embeddings") and getattr(table, "padding_idx", None):
             positions -= table.padding_idx + 1  # RoBERTa counts positions from there
-    stated = [positions, getattr(classifier.tokenizer, "model_max_length", None)]
+    own = getattr(classifier.tokenizer, "truncation", None) or {}  # of a bare tokenizer
+    stated = [positions, own.get("max_length"), getattr(classifier.tokenizer, "model_max_length", None)]
     known = [limit for limit in stated if limit and 0 < limit < 10**7]
     if classifier.max_tokens and classifier.max_tokens > min(known, default=classifier.max_tokens):
         raise InputError(

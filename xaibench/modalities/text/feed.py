@@ -15,19 +15,18 @@ from xaibench.errors import InputError
 
 
 class TokenFeed(Feed):
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, vocabulary: int) -> None:
         tables = {name: part for name, part in model.named_modules() if isinstance(part, nn.Embedding)}
         if not tables:
             raise InputError("a model of texts needs an nn.Embedding for its tokens, and this one has none")
-        largest = max(tables.values(), key=lambda table: table.num_embeddings)
-        words = getattr(model, "get_input_embeddings", lambda: largest)()
+        nearest = min(tables.values(), key=lambda table: abs(table.num_embeddings - vocabulary))
+        words = getattr(model, "get_input_embeddings", lambda: nearest)()
         self.tables = [name for name, table in tables.items() if table.weight is words.weight]
         self.accepted = set(inspect.signature(model.forward).parameters)
         config = getattr(model, "config", None)
         if not any("type" in name or "seg" in name for name, _ in model.named_parameters()):
-            self.accepted.discard(
-                "token_type_ids"
-            )  # it has no table of them: GPT-2 would take them for words
+            # It has no table for them, and GPT-2 would take them for words.
+            self.accepted.discard("token_type_ids")
         self.multi_label = getattr(config, "problem_type", None) == "multi_label_classification"
 
     def __call__(self, model: nn.Module, x: Tensor, context: dict[str, Tensor]) -> Any:
@@ -45,10 +44,9 @@ class TokenFeed(Feed):
             return self.on_ids(model, context)
 
     def on_ids(self, model: nn.Module, context: dict[str, Tensor]) -> Any:
-        mask = context["attention_mask"]
-        offered: dict[str, Any] = {**context, "mask": mask, "use_cache": False}
+        offered: dict[str, Any] = {**context, "use_cache": False}
         if "lengths" in self.accepted:
-            offered["lengths"] = mask.sum(1).cpu()
+            offered["lengths"] = context["attention_mask"].sum(1).cpu()
         ids = offered.pop("input_ids")
         output = model(ids, **{name: value for name, value in offered.items() if name in self.accepted})
         return output["logits"].sigmoid() if self.multi_label else output

@@ -62,5 +62,7 @@ def _label(cell: str | None) -> str | None:
 
 def _split(cell: str) -> Split:
     if cell.casefold() not in SPLITS:
-        raise InputError(unknown("split", cell, SPLITS))
+        raise InputError(
+            unknown("split", cell, SPLITS) if cell else "its split is blank; write train or test"
+        )
     return SPLITS[cell.casefold()]

@@ -27,7 +27,8 @@ class Texts(Modality):
     default_features = "word"
     default_baseline = "mask"
     channel_dim = 2
-    fills = ("baseline", "delete", "swap")
+    fills = ("baseline", "delete")
+    inner_fills = ("swap",)
 
     tokenizer: Tokenizer
     module: Logits
@@ -42,10 +43,9 @@ class Texts(Modality):
 
     def context(self, texts: list[Tokens], length: int) -> Context:
         """Token ids and the model's other arguments, padded on the right."""
-        ones = [[1] * len(text.ids) for text in texts]
         context = {
             "input_ids": self.padded([text.ids for text in texts], length, self.pad),
-            "attention_mask": self.padded(ones, length, 0),
+            "attention_mask": self.padded([text.mask for text in texts], length, 0),
         }
         if self.tokenizer.gives_types and "token_type_ids" in self.feed.accepted:
             context["token_type_ids"] = self.padded([text.types for text in texts], length, 0)
@@ -64,10 +64,9 @@ class Texts(Modality):
     def baseline(self, x: Tensor, name: str) -> Tensor:
         if name not in ("mask", "zero"):
             raise InputError(unknown("text baseline", name, ["mask", "zero"]))
-        known = [self.tokenizer.special[kind] for kind in STAND_INS if kind in self.tokenizer.special]
-        if name == "zero" or not known:
+        if name == "zero" or self._stand_in is None:
             return torch.zeros_like(x)
-        return self.embed(torch.tensor(known[0])).expand_as(x)
+        return self.embed(torch.tensor(self._stand_in)).expand_as(x)
 
     def encoded_by(self, module: nn.Module, batch: Batch) -> Batch:
         assert isinstance(module, Logits)
@@ -79,11 +78,14 @@ class Texts(Modality):
 
     def remove(self, batch: Batch, rows: Tensor, keep: Tensor, classes: Tensor) -> tuple[Tensor, Context]:
         x, context = super().remove(batch, rows, keep, classes)
+        gone = ~batch.per_element(keep, rows, unowned=1)[..., 0]
         if batch.fill == "baseline":
+            # A model may treat that token in a way of its own. Padding would also move the text's end.
+            if batch.baseline_name == "mask" and self._stand_in not in (None, self.pad):
+                context["input_ids"] = context["input_ids"].masked_fill(gone, self._stand_in or 0)
             return x, context
         if not self.ignores_padding:
             raise NotApplicable("padding changes this model's answer, so words cannot be taken out")
-        gone = ~batch.per_element(keep, rows, unowned=1)[..., 0]
         if batch.fill == "swap":  # a word's first token becomes the new word, and its others go
             features = batch.features[rows, :, 0]
             leads = gone & (features != nn.functional.pad(features[:, :-1], (1, 0), value=-1))
@@ -113,6 +115,12 @@ class Texts(Modality):
             pieces += [(_shortened(whole[end:start]), None), (whole[start:stop], score)]
             end = stop
         return [piece for piece in [*pieces, (_shortened(whole[end:]), None)] if piece[0]]
+
+    @property
+    def _stand_in(self) -> int | None:
+        return next(
+            (self.tokenizer.special[kind] for kind in STAND_INS if kind in self.tokenizer.special), None
+        )
 
     @cached_property
     def _words_alone(self) -> Vocabulary:

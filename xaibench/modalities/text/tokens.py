@@ -1,10 +1,11 @@
 """Cuts texts into a model's tokens, and remembers where in the text each came from."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 from xaibench.core.data import Sample, Text
@@ -13,6 +14,7 @@ from xaibench.modalities.text.words import word_spans
 
 Span = tuple[int, int]
 MOST_CHARACTERS = 1_000_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 COMMON_WORDS = 3000
 STAND_INS = ("mask", "unk", "pad", "eos")  # for a removed token, the first that the tokenizer has
 
@@ -27,11 +29,18 @@ def whole_texts(samples: Iterable[Sample]) -> list[str]:
     return [text_of(sample).whole for sample in samples]
 
 
-def check_text(text: Text) -> None:
+def flaw(text: Text) -> str | None:
+    """Why no model can read it."""
     if not text.whole.strip():
-        raise NotApplicable("the text is empty")
+        return "the text is empty"
     if len(text.whole) > MOST_CHARACTERS:
-        raise NotApplicable(f"the text is longer than {MOST_CHARACTERS:,} characters")
+        return f"the text is longer than {MOST_CHARACTERS:,} characters"
+    return "the text holds half of an emoji or other character" if _SURROGATE.search(text.whole) else None
+
+
+def check_text(text: Text) -> None:
+    if reason := flaw(text):
+        raise NotApplicable(reason)
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Tokens:
     text: Text
     ids: list[int]
     types: list[int]  # which of a pair's texts, as the model numbers them
+    mask: list[int]  # 0 where the tokenizer itself pads
     spans: list[Span | None]  # in `text.whole`; None for a special token
     truncated: bool
 
@@ -57,7 +67,7 @@ class Tokens:
             if span and feature == len(spans):
                 start = max(span[0], spans[-1][1] if spans else 0)
                 spans.append((start, max(start, span[1])))
-            elif span:
+            elif span and span[0] < span[1]:
                 start, end = spans[feature]
                 spans[feature] = start if start < end else max(start, span[0]), max(end, span[1])
         return spans
@@ -65,20 +75,20 @@ class Tokens:
     def words(self, setting: str) -> list[str]:
         return [self.text.whole[start:end] for start, end in self.feature_spans(setting)]
 
-    def rewritten(self, setting: str, replacements: Mapping[int, str]) -> str:
-        """The text with other words, or none, in place of these features."""
-        whole, spans = self.text.whole, self.feature_spans(setting)
-        for feature in sorted(replacements, reverse=True):
-            before, new, after = whole[: spans[feature][0]], replacements[feature], whole[spans[feature][1] :]
-            # A new word must not fuse with its neighbours, and a gap needs one space at most.
-            gaps = [
-                " " * (bool(new) and before[-1:].strip() != ""),
-                " " * (bool(new) and after[:1].isalnum()),
-            ]
-            whole = (
-                (before if new or after[:1].strip() else before.removesuffix(" ")) + new.join(gaps) + after
-            )
-        return whole.strip()
+    def rewritten(self, setting: str, replacements: Mapping[int, str]) -> Text:
+        """What the model read, with other words, or none, in place of these features."""
+        spans, start, parts = self.feature_spans(setting), 0, []
+        for part in (self.text.text, self.text.pair):
+            if part is not None:
+                own = {
+                    at: (a - start, b - start)
+                    for at, (a, b) in enumerate(spans)
+                    if 0 <= a - start <= len(part)
+                }
+                read = part[: max((end for _, end in own.values()), default=0)] if self.truncated else part
+                parts.append(_edited(read, [(own[at], new) for at, new in replacements.items() if at in own]))
+                start += len(part) + 1
+        return Text(parts[0], parts[1] if parts[1:] else None)
 
     @cached_property
     def truth(self) -> list[float] | None:
@@ -104,6 +114,17 @@ class Tokens:
         return [span and min(bisect_right(ends, span[0]), len(ends) - 1) for span in self.spans]
 
 
+def _edited(text: str, edits: list[tuple[Span, str]]) -> str:
+    for (start, end), new in sorted(edits, reverse=True):
+        before, after = text[:start], text[end:]
+        if new:  # it must not fuse with its neighbours
+            new = " " * bool(before[-1:].strip()) + new + " " * after[:1].isalnum()
+        elif not after[:1].strip():
+            before = before.removesuffix(" ")
+        text = before + new + after
+    return text.strip()
+
+
 class Tokenizer:
     """A private copy of a Hugging Face tokenizer, under which "[SEP]" in a user's text stays text."""
 
@@ -119,19 +140,21 @@ class Tokenizer:
         self.definition, self.limit = backend.to_str(), limit
         self.gives_types = "token_type_ids" in getattr(given, "model_input_names", ["token_type_ids"])
         self._backend = tokenizers.Tokenizer.from_str(self.definition)
-        self._backend.no_padding()
+        # Transformers sets padding per call. A bare tokenizer's fixed length is what its model knows.
+        if given is not backend or not (backend.padding or {}).get("length"):
+            self._backend.no_padding()
         self._backend.encode_special_tokens = True
         if limit <= self._backend.num_special_tokens_to_add(True) + 1:
             raise InputError(f"max_tokens: {limit} leaves no room for words beside the special tokens")
         self._backend.enable_truncation(limit)
-        spellings = {
-            name: [getattr(given, f"{name}_token", None), f"[{name.upper()}]", f"<{name}>"]
-            for name in STAND_INS
-        }
-        found = {
-            name: [backend.token_to_id(word) for word in words if word] for name, words in spellings.items()
-        }
-        self.special = {name: at for name, ids in found.items() for at in reversed(ids) if at is not None}
+        self.size = backend.get_vocab_size()
+        self._control = {at for at, token in backend.get_added_tokens_decoder().items() if token.special}
+        self.special: dict[str, int] = {}
+        for name in STAND_INS:
+            stated = (getattr(owner, f"{name}_token", None) for owner in (given, backend.model))
+            spellings = filter(None, (*stated, f"[{name.upper()}]", f"<{name}>", f"<{name.upper()}>"))
+            if ids := [at for at in map(backend.token_to_id, spellings) if at is not None]:
+                self.special[name] = ids[0]
 
     def __call__(self, text: Text) -> Tokens:
         check_text(text)
@@ -145,11 +168,20 @@ class Tokenizer:
         spans = [None if part is None else span(a + shifts[part], b + shifts[part]) for part, (a, b) in pairs]
         if not any(spans):
             raise NotApplicable("the tokenizer finds nothing in the text")
-        return Tokens(text, encoding.ids, encoding.type_ids, spans, bool(encoding.overflowing))
+        # Some vocabularies hold "<s>" as an ordinary piece too, under the special token's id.
+        typed = (span and at in self._control for at, span in zip(encoding.ids, spans, strict=True))
+        ids = [
+            self.special.get("unk", at) if wrong else at
+            for at, wrong in zip(encoding.ids, typed, strict=True)
+        ]
+        return Tokens(
+            text, ids, encoding.type_ids, encoding.attention_mask, spans, bool(encoding.overflowing)
+        )
 
     def ids(self, word: str) -> list[int]:
         """Inside a sentence, and without special tokens."""
-        return self._backend.encode(f" {word}", add_special_tokens=False).ids
+        encoding = self._backend.encode(f" {word}", add_special_tokens=False)
+        return list(compress(encoding.ids, encoding.attention_mask))
 
     def word(self, token: int) -> str:
         return self._backend.decode([token]).strip()
