@@ -13,7 +13,7 @@ from captum.attr import FeatureAblation, LayerIntegratedGradients
 from torch import Tensor
 
 import xaibench
-from benchmarks.references import best_erasure, best_sigma, erasure_reward, objective, sigma_by_adam
+from benchmarks.references import best_erasure, erasure_reward, objective, sigma_by_adam
 from benchmarks.speed import seconds
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.hidden import HiddenState
@@ -127,7 +127,7 @@ def erasure(model: Any, tokenizer: Any, repeats: int) -> None:
 
 
 def information(model: Any, tokenizer: Any, repeats: int) -> None:
-    heading("State", "Optimiser", "Seconds", "Objective", "Sigma off the optimum: mean", "worst")
+    heading("State", "Optimiser", "Seconds", "Objective", "Sigma off the paper's: mean", "worst")
     options = {"tokenizer": tokenizer, "features": "token", "background": TEXTS[-16:], "device": model.device}
     text = ["Even the dog looks bored."]  # eight tokens, so no padding
     one = Caller.of(model, **options).board(text)[0].probe([0])
@@ -149,11 +149,11 @@ def information(model: Any, tokenizer: Any, repeats: int) -> None:
             "the paper's 5,000 steps": timed(partial(sigma_by_adam, state, x, 0.5)),
             "xaibench": ((-ours.scores).exp().to(x), spent),
         }
-        optimum = best_sigma(state, x, 0.5, steps=150, draws=48)
+        papers, _ = found["the paper's 5,000 steps"]
         for name, (sigma, spent) in found.items():
             value, error = (
                 objective(state, x, sigma, 512, torch.Generator().manual_seed(1)),
-                (sigma / optimum - 1).abs(),
+                (sigma / papers - 1).abs(),
             )
             row(
                 layer or "classifier input",

@@ -56,6 +56,19 @@ def test_word_information_finds_the_optimum_of_a_nonlinear_model():
     assert (sigma / expected).log().abs().mean() < 0.1
 
 
+def test_word_information_gives_up_features_where_that_is_the_better_optimum():
+    # The first value saturates, so any noise on the first feature costs little more than some does.
+    state = nn.Sequential(linear(torch.tensor([[50.0, 0]] + [[0, 0.1]] * 99)), nn.Tanh())
+    explain = Explainer(
+        nn.Sequential(state, nn.Linear(100, 2)),
+        "word_information",
+        background=torch.randn(200, 2),
+        scale=10.0,
+    )
+    sigma = (-explain(torch.tensor([[0.06, 0.0]]))[0]).exp()
+    assert sigma[0] > 5 and sigma[1] == pytest.approx(math.sqrt(0.1 / 4), rel=0.15)
+
+
 def test_word_information_has_no_class():
     module, pieces = text_model("cnn")
     result = compare(

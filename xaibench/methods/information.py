@@ -4,6 +4,7 @@ The noise levels minimise E mean(((state(x + sigma noise) - state(x)) / r)^2) - 
 At the optimum, each of the n features has sigma_i dLoss/dsigma_i = rate / n: its "cost", below.
 """
 
+from collections.abc import Callable
 from typing import Annotated
 
 import torch
@@ -19,6 +20,7 @@ from xaibench.kernels.blocks import slices
 
 Positive = Annotated[float, Gt(0)]
 SCALE_PER_DEVIATION = 10
+STARTS = 6
 FLOOR = 0.1  # of the state's typical deviation
 
 
@@ -84,6 +86,14 @@ def _log_sigma(
     sketch = pull_back(copies.x, signs) * (2 / centre.numel() / draws) ** 0.5
     stiffness = copies.pool(sketch.square()).sum(0)
     log_sigma = ((share / stiffness).log() / 2).clamp(max=most)
+    log_sigma = _best_start(
+        one,
+        lambda x: one.state(state, x) / deviation - centre,
+        log_sigma,
+        most,
+        rate,
+        one.gaussian(generator, draws),
+    )
     for step in range(steps):
         sigma = log_sigma.exp()
         noise = one.gaussian(generator, draws) * one.batch.per_element(sigma[None])
@@ -97,3 +107,25 @@ def _log_sigma(
         # A Newton step in log sigma, with a gain that falls so that the steps average out.
         log_sigma = (log_sigma - (excess / (step + 3)).clamp(-0.5, 0.5)).clamp(max=most)
     return log_sigma
+
+
+def _best_start(
+    one: Probe,
+    change: Callable[[Tensor], Tensor],
+    log_sigma: Tensor,
+    most: Tensor,
+    rate: float,
+    noise: Tensor,
+) -> Tensor:
+    """Where a state saturates, giving up the least important features altogether can be a better optimum."""
+    places = log_sigma.argsort(stable=True).argsort()
+    kept = torch.logspace(0, 1, STARTS, base=len(places)).round().unique().tolist()[::-1]
+    starts = [log_sigma.where(places < count, most) for count in kept]
+
+    def objective(start: Tensor) -> float:
+        noisy = one.x + noise * one.batch.per_element(start.exp()[None])
+        return float(
+            torch.cat(list(map(change, noisy.split(one.engine.chunk)))).square().mean() - rate * start.mean()
+        )
+
+    return min(starts, key=objective)
