@@ -92,7 +92,7 @@ def explain(
         typer.Option(metavar="FILE", help="explanation.png, or .html for texts; also .jpg, .pdf or .svg."),
     ] = None,
     target: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="Its name or index; by default the predicted class.")
+        str | None, typer.Option(metavar="CLASS", help="An index, else a name; by default the prediction.")
     ] = None,
     pair: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Each text's second text.")] = None,
     features: Features = None,

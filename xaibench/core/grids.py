@@ -43,6 +43,10 @@ class Layout:
     channels_first: bool
     prefix: int = 0  # tokens that come before the patches
 
+    def tokens(self, x: Tensor) -> int:
+        """How many positions such a layer has for this input."""
+        return x.shape[1] if len(self.grid) == 1 else self.prefix + self.grid.numel()
+
     def as_grid(self, output: Tensor) -> Tensor:
         """[B, channels, *grid]"""
         if self.channels_first:

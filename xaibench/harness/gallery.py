@@ -66,9 +66,10 @@ def gallery(
     """A row per sample."""
     if target is not None:
         example, names = board.load([0]), [name.casefold() for name in board.class_names or []]
-        if target.casefold() not in names and not target.removeprefix("-").isdecimal():
+        is_index = target.removeprefix("-").isdecimal()
+        if not is_index and target.casefold() not in names:
             raise InputError(f"--target: {unknown('class', target, board.class_names or [])}")
-        index = names.index(target.casefold()) if target.casefold() in names else int(target)
+        index = int(target) if is_index else names.index(target.casefold())
         board = replace(
             board, targets=class_per_sample(index, "--target", board.model, example, len(board.ids))
         )

@@ -44,7 +44,7 @@ def _rollout(probe: Probe, program: Program, layers: list[Step]) -> Tensor:
     if grids.last is None:
         raise NotApplicable("the model's tokens cannot be matched to positions of the input")
     layout = grids.layouts[grids.last]
-    tokens = probe.x.shape[1] if probe.batch.lengths else layout.prefix + layout.grid.numel()
+    tokens = layout.tokens(probe.x)
     attentions, read = [], []
 
     def per_sample(values: Tensor) -> Tensor:
