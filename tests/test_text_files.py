@@ -10,8 +10,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 import torch
 
+from tests.conftest import save_image
 from tests.texts import save_rows
 from xaibench import InputError, Sample, Text
+from xaibench.harness.gallery import read_inputs
 from xaibench.harness.splits import divide
 from xaibench.modalities.text import datasets
 from xaibench.modalities.text.datasets import text_file
@@ -75,6 +77,11 @@ def test_bad_files_name_the_place(content, options, message, tmp_path):
     (tmp_path / "a.csv").write_text(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "a.csv", **options)
+
+
+def test_explain_takes_the_current_folder_as_a_folder(tmp_path):
+    save_image(tmp_path / "a.png")
+    assert [sample.id for sample in read_inputs(["."])] == ["a.png"]
 
 
 def test_words_in_any_script():

@@ -42,7 +42,7 @@ def read_inputs(inputs: Sequence[str], pairs: Sequence[str] = ()) -> list[Sample
 def _read(given: str) -> Sequence[Path | Text]:
     path, suffix = Path(given), Path(given).suffix.lower()
     try:
-        exists = bool(given.strip(" .")) and path.exists()
+        exists = bool(given.strip()) and path.exists()
     except OSError:  # too long for a name
         exists = False
     if exists and path.is_dir():
