@@ -95,7 +95,7 @@ class Explainer:
 
     def _board(self, inputs: Any, target: Any, context: Context) -> Board:
         board, example = self._caller.board(inputs, target=target, context=context)
-        self._method.check_options(example)
+        self._method.check_fill(example)  # its features are the board's, which are checked
         return board
 
     def _word_scores(self, board: Board) -> list[WordScores]:

@@ -11,7 +11,7 @@ from xaibench.core.probe import Probe
 from xaibench.errors import InputError
 from xaibench.harness.board import Board
 from xaibench.harness.choice import Choice, Spec
-from xaibench.harness.evaluate import attribute, each_or_alone
+from xaibench.harness.evaluate import attribute, each_or_alone, with_own_fill
 from xaibench.harness.gallery import Panel
 from xaibench.outputs.sheet import text_figure
 
@@ -56,7 +56,7 @@ def _erase(board: Board, method: Choice, one: Probe) -> tuple[dict[str, Any], Pa
         if gone
     ]
     rest = tokens.rewritten(batch.setting, dict.fromkeys(erased.nonzero()[:, 0].tolist(), ""))
-    filled = one.filled(method.options["fill"] or batch.fill)
+    filled = with_own_fill(one, method)
     found = int(filled.masked(~erased[None, None], "prediction"))
     after = board.class_name(outcome(one, rest, found) if filled.batch.fill == "delete" else found)
     return row | {

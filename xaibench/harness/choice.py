@@ -61,6 +61,9 @@ class Choice:
         if setting := self.options.get("features"):
             with (self.place / "features").blamed():
                 example.segmented(setting)
+        self.check_fill(example)
+
+    def check_fill(self, example: Batch) -> None:
         if fill := self.options.get("fill"):
             with (self.place / "fill").blamed():
                 example.filled(fill)

@@ -43,7 +43,7 @@ def _finite(dense: Tensor) -> Tensor:
 def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
     batch = probe.batch
     # A copy, in case the method writes to it.
-    own = _filled(replace(probe.take(range(len(probe))), owner=method.label), method)
+    own = with_own_fill(replace(probe.take(range(len(probe))), owner=method.label), method)
     setting = method.options.get("features")
     if setting is None and method.entry.perturbs and batch.setting:
         setting = batch.modality.coarsen(batch.setting, batch.x.shape)
@@ -55,7 +55,7 @@ def _attribute(method: Choice, probe: Probe) -> tuple[Tensor, Tensor]:
     return dense, batch.pool(dense) if regrouped else scores
 
 
-def _filled(probe: Probe, choice: Choice) -> Probe:
+def with_own_fill(probe: Probe, choice: Choice) -> Probe:
     return probe.filled(choice.options["fill"]) if choice.options.get("fill") else probe
 
 
@@ -84,7 +84,7 @@ def explain(method: Choice, probe: Probe) -> list[Explanation]:
     own = [row[:count] for row, count in zip(scores, probe.batch.counts.tolist(), strict=True)]
     totals = zip(
         _finite(dense).double().flatten(1).sum(1).tolist(),
-        promised_totals(method, _filled(probe, method)),
+        promised_totals(method, with_own_fill(probe, method)),
         strict=True,
     )
     return [
@@ -103,7 +103,7 @@ def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Exp
     constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
     requested = {"explain": _explainer(method, probe.batch.fill)} if metric.entry.wants("explain") else {}
     with seeded(probe.seeds("global")[0]):
-        result = metric.entry.function(_filled(probe, metric), scores, **requested, **metric.parameters)
+        result = metric.entry.function(with_own_fill(probe, metric), scores, **requested, **metric.parameters)
     columns = list(metric.entry.columns)
     results = result if isinstance(result, Mapping) else {columns[0]: result}
     if set(results) != set(columns):

@@ -15,7 +15,7 @@ from torch import Tensor, fx
 from xaibench.errors import NotApplicable
 from xaibench.kernels.affine import Affine
 from xaibench.kernels.capture import Context, aten
-from xaibench.kernels.program import Backward, Program, Rule
+from xaibench.kernels.program import Backward, Program, Rule, Watcher
 from xaibench.kernels.step import Step
 
 Operation = Callable[..., Any]
@@ -30,13 +30,14 @@ def backpropagate(
     context: Context,
     target: Tensor,
     scale: float = 1,
+    watch: Watcher | None = None,
 ) -> Tensor:
     """Carry `scale` from the target's logit back to `x`, which is the input or the value of `start`."""
 
     def one_hot(logits: Tensor) -> Tensor:
         return torch.zeros_like(logits, dtype=dtype).scatter_(1, target[:, None], scale)
 
-    return program.backward(x, context, rules, one_hot, start)
+    return program.backward(x, context, rules, one_hot, start, watch)
 
 
 def gradient_rules(program: Program, dtype: torch.dtype) -> dict[Step, Rule]:

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 
 from xaibench.core.probe import Probe
 from xaibench.core.registry import method
 from xaibench.errors import NotApplicable
 from xaibench.kernels.capture import aten
-from xaibench.kernels.gradient import Operation, by_autograd, gradient_rules
+from xaibench.kernels.gradient import Operation, backpropagate, by_autograd, gradient_rules
 from xaibench.kernels.program import Backward, Program
 from xaibench.kernels.step import Step
 from xaibench.methods.cam import upsample
@@ -61,11 +60,10 @@ def _rollout(probe: Probe, program: Program, layers: list[Step]) -> Tensor:
         if step is layers[-1]:  # the class token, the last token or all, whichever the output depends on
             read.append(per_sample(signals[step.node].abs()).sum(2, keepdim=True).sign().mT)
 
-    def seed(logits: Tensor) -> Tensor:
-        return torch.zeros_like(logits).scatter_(1, probe.target[:, None], 1)
-
     rules = gradient_rules(program, probe.x.dtype) | dict.fromkeys(layers, record)
-    program.backward(probe.x, probe.batch.context, rules, seed, watch=watch)
+    backpropagate(
+        program, rules, probe.x.dtype, None, probe.x, probe.batch.context, probe.target, watch=watch
+    )
     probe.count(forward=len(probe), backward=len(probe))
     flow = read[0] / read[0].sum(2, keepdim=True)
     for attention in reversed(attentions):
