@@ -9,24 +9,26 @@ if TYPE_CHECKING:
         concept_attributes,
         information,
         minimal_erasures,
+        substructures,
         vocabulary,
         word_swaps,
     )
     from xaibench.api import Explainer, compare, publish, run, score
-    from xaibench.core.data import Classifier, Sample, Text, TrainingSet
+    from xaibench.core.data import Classifier, LeftOut, Sample, Text, TrainingSet
     from xaibench.core.measure import Column, Measure
     from xaibench.core.probe import Probe
     from xaibench.core.registry import dataset, method, metric, model, rule
     from xaibench.errors import InputError, NotApplicable
     from xaibench.harness.result import Result
     from xaibench.methods.captum_methods import register_captum
+    from xaibench.modalities.graph.molecules import Molecule
     from xaibench.outputs.words import WordScores
 
 __all__ = [
-    "Analysis", "Classifier", "Column", "Explainer", "InputError", "Measure", "NotApplicable", "Probe",
-    "Result", "Sample", "Text", "TrainingSet", "WordScores", "compare", "concept_attributes", "dataset",
-    "information", "method", "metric", "minimal_erasures", "model", "publish", "register_captum", "rule",
-    "run", "score", "vocabulary", "word_swaps",
+    "Analysis", "Classifier", "Column", "Explainer", "InputError", "LeftOut", "Measure", "Molecule",
+    "NotApplicable", "Probe", "Result", "Sample", "Text", "TrainingSet", "WordScores", "compare",
+    "concept_attributes", "dataset", "information", "method", "metric", "minimal_erasures", "model",
+    "publish", "register_captum", "rule", "run", "score", "substructures", "vocabulary", "word_swaps",
 ]  # fmt: skip
 _MODULES = [
     "errors",
@@ -35,6 +37,7 @@ _MODULES = [
     "core.probe",
     "core.registry",
     "methods.captum_methods",
+    "modalities.graph.molecules",
     "api",
     "analyses",
 ]

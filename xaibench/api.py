@@ -1,27 +1,30 @@
 """The Python interface."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.parameters import check_layer
+from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, PublishError, describe
 from xaibench.harness.board import Board, by_size
 from xaibench.harness.caller import Caller
 from xaibench.harness.choice import Choice, Spec, choose, choose_all, with_control
 from xaibench.harness.evaluate import attribute
+from xaibench.harness.inputs import is_one_object
 from xaibench.harness.plugins import load_installed, plugin_scope
 from xaibench.harness.result import Result
 from xaibench.harness.stored import stored_maps
 from xaibench.harness.tensors import Baseline, Features
 from xaibench.harness.validation import Place
 from xaibench.kernels.engine import Precision
+from xaibench.modalities.graph.encoder import GraphEncoder
 from xaibench.outputs.words import WordScores
 
 if TYPE_CHECKING:
@@ -29,7 +32,8 @@ if TYPE_CHECKING:
 
 Device = str | torch.device | None
 Context = Mapping[str, Tensor] | None
-TEXTS_AT_ONCE = 256
+AT_ONCE = 256
+T = TypeVar("T")
 
 
 class Explainer:
@@ -67,15 +71,19 @@ class Explainer:
             precision=precision,
             seed=seed,
         )
-        self._model = self._caller.model
-        self._method.check_layers([self._model.module.model])
+        self._method.check_layers([self._caller.model.module.model])
 
     @exact_arithmetic()
     def __call__(self, inputs: Any, target: Any = None, *, context: Context = None) -> Any:
-        """For `target` or else the predicted class: maps shaped like `inputs`, or texts' `WordScores`."""
+        """For `target` or else the predicted class: maps shaped like `inputs` or their x, or `WordScores`."""
         board = self._board(inputs, target, context)
-        if self._caller.encoder:
-            return self._word_scores(board)
+        if isinstance(encoder := self._caller.encoder, GraphEncoder):
+            return self._node_maps(board, encoder, inputs)
+        if encoder:
+            return self._each(
+                board,
+                lambda probe, maps: [WordScores.of(probe.take([row]), own) for row, own in enumerate(maps)],
+            )
         maps = attribute(self._method, board.probe(list(range(len(board.ids)))))
         return maps.to(inputs.device if isinstance(inputs, Tensor) else "cpu").contiguous()
 
@@ -89,7 +97,9 @@ class Explainer:
         if self._method.entry.name != "lrp":
             raise InputError(f"only lrp has a relevance flow, not {self._method.label}")
         for name in layers:
-            check_layer(name, {name: [layer] for name, layer in self._model.module.model.named_modules()})
+            check_layer(
+                name, {name: [layer] for name, layer in self._caller.model.module.model.named_modules()}
+            )
         board = self._board(inputs, target, context)
         return relevance_flow(board.probe(list(range(len(board.ids)))), layers, self._method.parameters)
 
@@ -98,16 +108,23 @@ class Explainer:
         self._method.check_fill(example)  # its features are the board's, which are checked
         return board
 
-    def _word_scores(self, board: Board) -> list[WordScores]:
-        found = {}
-        for positions in by_size(range(len(board.ids)), board.sizes, TEXTS_AT_ONCE):
+    def _node_maps(self, board: Board, encoder: GraphEncoder, inputs: Any) -> Tensor | list[Tensor]:
+        whole = is_one_object(inputs)
+        device = getattr(getattr(inputs if whole else inputs[0], "x", None), "device", "cpu")
+        maps = self._each(
+            board, lambda probe, maps: map(encoder.as_given, probe.batch.sources or [], maps.to(device))
+        )
+        return torch.cat(maps) if whole else maps
+
+    def _each(self, board: Board, present: Callable[[Probe, Tensor], Iterable[T]]) -> list[T]:
+        """For inputs of many sizes: each one's map, as `present` gives it."""
+        found: dict[int, T] = {}
+        for positions in by_size(range(len(board.ids)), board.sizes, AT_ONCE):
             try:
                 probe = board.probe(positions)
             except NotApplicable as reason:
                 raise InputError(f"inputs[{positions[0]}]: {reason}") from reason
-            maps = attribute(self._method, probe)
-            for row, position in enumerate(positions):
-                found[position] = WordScores.of(probe.take([row]), maps[row])
+            found.update(zip(positions, present(probe, attribute(self._method, probe)), strict=True))
         return [found[position] for position in range(len(found))]
 
 

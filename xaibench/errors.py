@@ -29,4 +29,6 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
 def describe(error: BaseException) -> str:
     """An exception as one short line."""
     first_line = str(error).strip().partition("\n")[0]
+    if isinstance(error, ModuleNotFoundError) and error.name in ("rdkit", "torch_geometric"):
+        first_line += "; graphs need the graph extra: pip install '.[graph]' in xaibench's folder"
     return f"{type(error).__name__}: {first_line[:300]}"

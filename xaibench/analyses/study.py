@@ -1,9 +1,9 @@
-"""The models and texts of one analysis."""
+"""The models and samples of one analysis."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,15 +16,18 @@ from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, unknown
 from xaibench.harness.adhoc import Dataset, open_boards
 from xaibench.harness.board import Board, by_size
-from xaibench.harness.caller import as_samples
 from xaibench.harness.choice import Choice, Spec
 from xaibench.harness.evaluate import each_or_alone
+from xaibench.harness.inputs import as_graphs, as_samples
+from xaibench.harness.selection import grouped
+from xaibench.modalities.graph.collections import label_of
 from xaibench.modalities.text.modality import Texts
 from xaibench.outputs.terminal import progress_bar, say
 
 T = TypeVar("T")
 Model = Spec | Classifier
 AT_ONCE = 16
+MARKS = {"text": "max_tokens", "molecule": "most_nodes"}  # a fact that only such boards have
 SUITE_KEYS = ("samples", "seed", "features", "baseline", "fill", "background", "precision", "plugins")
 
 
@@ -43,10 +46,11 @@ class Study:
             for group in by_size(range(len(board.ids)), board.sizes, AT_ONCE):
                 progress("", len(outcomes), len(board.ids))
                 outcomes |= each_or_alone(lambda positions: work(board.probe(positions)), group)
-        ordered = [outcomes[board.ids.index(name)] for name in self.ids]
+        by_id = {board.ids[position]: outcome for position, outcome in outcomes.items()}
+        ordered = [by_id[name] for name in self.ids]
         statuses = [outcome for outcome in ordered if isinstance(outcome, str)]
         if len(statuses) == len(ordered):
-            raise InputError(f"no text could be analysed: {statuses[0]}")
+            raise InputError(f"no sample could be analysed: {statuses[0]}")
         self._unscored.update(statuses)
         return [outcome for outcome in ordered if not isinstance(outcome, str)]
 
@@ -57,14 +61,13 @@ class Study:
     @property
     def remarks(self) -> list[str]:
         cuts = {
-            (b.facts["truncated"], b.facts["max_tokens"]): None for b in self.boards if b.facts["truncated"]
+            (b.facts["truncated"], b.facts["max_tokens"]): None
+            for b in self.boards
+            if b.facts.get("truncated")
         }
         return [
             *dict.fromkeys(self.notes),
-            *(
-                f"Left out sample {name}: {reason}"
-                for name, reason in self.boards[0].facts["left_out"].items()
-            ),
+            *(f"Left out {which}: {reason}" for which, reason in grouped(self.boards[0].facts["left_out"])),
             *(f"{count} of {len(self.ids)} texts were cut at {limit} tokens." for count, limit in cuts),
             *(f"Left out {count} times: {status}" for status, count in self._unscored.items()),
         ]
@@ -75,27 +78,35 @@ def open_study(
     models: Sequence[Model],
     dataset: Dataset | Sequence[Any],
     methods: Sequence[Spec],
+    kind: str = "text",
     *,
+    with_training: bool = False,
     texts: Sequence[Any] | None = None,
     data: str | Path | None = None,
     device: Any = None,
     **settings: Any,
 ) -> Iterator[Study]:
     """`dataset` may be a list of texts. With `texts`, it only trains models and gives the background."""
-    if "tokenizer" in settings or any(isinstance(model, nn.Module) for model in models):
+    if kind == "text" and ("tokenizer" in settings or any(isinstance(model, nn.Module) for model in models)):
         raise InputError("pass the model as xaibench.Classifier(module, tokenizer=tokenizer)")
+    models = [Classifier(model) if isinstance(model, nn.Module) else model for model in models]
     for name in settings.keys() - set(SUITE_KEYS):
         raise InputError(unknown("argument", name, [*SUITE_KEYS, "texts", "data", "device"]))
     inputs = None if texts is None else as_samples(texts, "texts")
     source: Any = dataset
-    if not isinstance(dataset, str | dict | Path):
+    if kind == "molecule" and not isinstance(dataset, str | dict | Path):
+        source = [
+            s if s.label is not None else replace(s, label=label_of(s.data))
+            for s in as_graphs(dataset, "dataset")
+        ]
+    elif not isinstance(dataset, str | dict | Path):
         inputs, source = inputs or as_samples(dataset, "dataset"), as_samples(dataset, "dataset")
     settings |= {"methods": list(methods)} | ({"samples": None} if inputs else {})
-    opened = open_boards(models, source, inputs, data, choose_device(device), say, **settings)
+    opened = open_boards(models, source, inputs, data, choose_device(device), say, with_training, **settings)
     # A user's "$5 or $6" is no formula.
     with exact_arithmetic(), rc_context({"text.parse_math": False}), opened as (suite, boards):
-        if not boards[0].sizes or "max_tokens" not in boards[0].facts:
-            raise InputError(f"the analyses are of texts, and {boards[0].dataset} holds none")
+        if MARKS[kind] not in boards[0].facts:
+            raise InputError(f"this analysis is of {kind}s, and {boards[0].dataset} holds none")
         ids = [sample.id for sample in inputs if sample.id in boards[0].ids] if inputs else boards[0].ids
         yield Study(boards, suite.methods, ids)
 

@@ -7,7 +7,7 @@ import sys
 from enum import StrEnum
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -83,9 +83,12 @@ def run(
 def explain(
     model: Model,
     inputs: Annotated[
-        list[str],
-        typer.Argument(metavar="INPUT...", help="Image files or folders; texts, or files of texts."),
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="[INPUT]...",
+            help="Image files or folders; texts or SMILES, or files of them. By default, from --dataset.",
+        ),
+    ] = None,
     methods: Annotated[str, typer.Option(metavar="A,B")] = "lrp,gradcam,ig",
     out: Annotated[
         Path | None,
@@ -99,6 +102,9 @@ def explain(
     dataset: Annotated[
         str | None, typer.Option(metavar="NAME", help="Trains a built-in model, and gives the background.")
     ] = None,
+    samples: Annotated[
+        int, typer.Option(metavar="N", min=1, max=32, help="How many of --dataset's, if there is no INPUT.")
+    ] = 4,
     data: Data = None,
     plugin: Plugins = None,
     device: Device = None,
@@ -113,16 +119,26 @@ def explain(
 
     if out and out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf", ".svg", ".html"):
         raise InputError(f"--out {out} must end in .png, .jpg, .pdf, .svg or .html")
-    samples = read_inputs(inputs, pair or [])
-    out = out or Path("explanation.png" if isinstance(samples[0].data, Path) else "explanation.html")
-    if out.resolve() in (sample.data.resolve() for sample in samples if isinstance(sample.data, Path)):
-        raise InputError(f"--out {out} would overwrite an input")
-    settings = {"methods": split_names(methods), "plugins": plugin or [], "features": features}
+    if not inputs and not dataset:
+        raise InputError("give the inputs to explain, or a --dataset to take them from")
+    given = read_inputs(inputs, pair or []) if inputs else None
+    picture = out or Path("explanation.png")
+    if picture.resolve() in (
+        sample.data.resolve() for sample in given or [] if isinstance(sample.data, Path)
+    ):
+        raise InputError(f"--out {picture} would overwrite an input")
+    settings: dict[str, Any] = {
+        "methods": split_names(methods),
+        "plugins": plugin or [],
+        "features": features,
+    }
+    settings["samples"] = None if given else samples
     opened = open_boards(
-        [entry(model)], dataset and entry(dataset), samples, data, choose_device(device), say, **settings
+        [entry(model)], dataset and entry(dataset), given, data, choose_device(device), say, **settings
     )
     with exact_arithmetic(), opened as (suite, (board,)):
-        rows = gallery(board, samples, suite.methods, target)
+        rows = gallery(board, given, suite.methods, target)
+    out = out or Path("explanation.html" if "max_tokens" in board.facts else "explanation.png")
     write_sheet(rows, out)
     statuses = dict.fromkeys(
         f"{title.strip()}: {text}" for row in rows for title, text in row if isinstance(text, str)

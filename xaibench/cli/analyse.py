@@ -9,7 +9,7 @@ from xaibench.cli.options import Data, Device, Features, Model, Plugins, entry
 from xaibench.errors import InputError
 
 app = typer.Typer(
-    help="Word-level analyses of a text classifier, each with a table and a picture.", no_args_is_help=True
+    help="Analyses of a text or molecule classifier, each with a table and a picture.", no_args_is_help=True
 )
 Dataset = Annotated[
     str, typer.Argument(help="A data set's name, a CSV, TSV or JSON Lines file, or an entry as in a suite.")
@@ -128,6 +128,28 @@ def concepts(
 ) -> None:
     """What each layer keeps of a word beyond the concept that it belongs to."""
     _run("concept_attributes", **locals())
+
+
+@app.command()
+def substructures(
+    model: Model,
+    dataset: Dataset,
+    method: Method = "gradcam",
+    target: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The positive class; by default the last.")
+    ] = None,
+    split: Annotated[str, typer.Option(help="all molecules, or only the test split.")] = "all",
+    samples: Annotated[int | None, typer.Option(metavar="N", help="Use only this many molecules.")] = None,
+    min_count: Annotated[int, typer.Option(metavar="N", help="Leave out fragments in fewer molecules.")] = 11,
+    top: Annotated[int, typer.Option(metavar="N", help="How many to show and draw.")] = 10,
+    data: Data = None,
+    out: Out = OUT,
+    seed: Seed = 0,
+    plugins: Plugins = None,
+    device: Device = None,
+) -> None:
+    """The molecular fragments that most often explain a class."""
+    _run("substructures", **locals())
 
 
 def _run(function: str, model: str | list[str], dataset: str, method: str, out: Path, **options: Any) -> None:

@@ -49,12 +49,15 @@ class _Observer(TorchFunctionMode):
         return result
 
 
-def observe(model: nn.Module, forward: Callable[[], object], length: int | None = None) -> Anatomy:
-    """Watch `forward()`, which runs `model` on one sample: a sequence of this `length`, if one is given."""
+def observe(
+    model: nn.Module, forward: Callable[[], object], length: int | None = None, packed: bool = False
+) -> Anatomy:
+    """Watch `forward()`, which runs `model` on one sample, of this `length` if samples differ in that."""
     seen, outputs = _Observer(model), []
 
     def record(name: str, module: nn.Module, inputs: object, output: object) -> None:
-        outputs.append(Output(name, output.shape if isinstance(output, Tensor) else None, len(seen.calls)))
+        shape = output.shape if isinstance(output, Tensor) else None
+        outputs.append(Output(name, shape, len(seen.calls), hasattr(module, "propagate")))
 
     with ExitStack() as hooks:
         for name, module in model.named_modules():
@@ -64,7 +67,7 @@ def observe(model: nn.Module, forward: Callable[[], object], length: int | None 
             forward()
     return Anatomy(
         layers=list(seen.layers or dict.fromkeys(seen.owners.values())),
-        grids=find_grids(outputs, seen.calls, seen.convolved, length),
+        grids=find_grids(outputs, seen.calls, seen.convolved, length, packed),
         relu_calls=seen.calls.count("relu"),
         relu_module_calls=sum(isinstance(model.get_submodule(output.layer), nn.ReLU) for output in outputs),
         largest_bytes=max(seen.sizes),

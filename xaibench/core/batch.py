@@ -26,6 +26,8 @@ class Modality(ABC):
     channel_dim: ClassVar[int | None] = None  # the axis that holds one position's values
     fills: ClassVar[tuple[str, ...]] = ("baseline",)  # what can take a removed feature's place
     inner_fills: ClassVar[tuple[str, ...]] = ()  # only for metrics that ask for them
+    ordered: ClassVar[bool] = True  # the numbering of features means something
+    draws_rival: ClassVar[bool] = False  # pictures show the runner-up's map too
 
     @abstractmethod
     def segment(self, batch: "Batch", features: str) -> Tensor:
@@ -35,10 +37,10 @@ class Modality(ABC):
         """A setting with few enough features to remove them one at a time."""
         return features
 
-    def baseline(self, x: Tensor, name: str) -> Tensor:
+    def baseline(self, batch: "Batch", name: str) -> Tensor:
         if name != "zero":
             raise InputError(unknown(f"{self.name} baseline", name, ["zero"]))
-        return torch.zeros_like(x)
+        return torch.zeros_like(batch.x)
 
     def remove(self, batch: "Batch", rows: Tensor, keep: Tensor, classes: Tensor) -> tuple[Tensor, Context]:
         """The model's inputs for the samples `rows` with only `keep` left, under the batch's fill.
@@ -51,9 +53,23 @@ class Modality(ABC):
         """The batch for a copy of the model with other weights, where `x` depends on weights."""
         return batch
 
+    def places(self, batch: "Batch") -> list[Tensor] | None:
+        """If not `ordered`: a place for each feature of each sample, whatever their numbering."""
+        return None
+
+    def centres(self, one: "Batch") -> Tensor:
+        """For a batch of one sample: coordinates [features, axes] in which neighbours lie close."""
+        axes = torch.meshgrid(*(torch.arange(size).to(one.x) for size in one.x.shape), indexing="ij")
+        sums = torch.cat([one.pool(coordinate) for coordinate in axes[1:]])
+        return (sums / one.pool(torch.ones_like(one.x))).T
+
     def draw(self, one: "Batch", attribution: Tensor | None) -> Picture:
         """A batch of one sample, or its attribution."""
         return None
+
+    def draw_classes(self, one: "Batch", maps: Sequence[tuple[str, Tensor | None]]) -> Picture:
+        """If it `draws_rival`: each class's name and attribution, side by side."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -71,7 +87,9 @@ class Batch:
     context: Context = field(default_factory=dict)  # the model's further arguments
     baseline_name: str | None = None  # what `baseline` was made from
     fill: str = "baseline"
-    lengths: list[int] | None = None  # for sequences: each one's size along axis 1, before its padding
+    lengths: list[int] | None = (
+        None  # for sequences and graphs: each one's size along axis 1, before its padding
+    )
     sources: list[Any] | None = None  # what the modality made each sample from
     truth: Tensor | None = None  # like `features`: 1 where an element is known to matter, NaN if unknown
 
@@ -96,13 +114,14 @@ class Batch:
         )
 
     def cropped(self, length: int) -> Self:
-        """The first `length` positions of each sequence."""
+        """The first `length` positions of each sample."""
+        along = [name for name, value in self.context.items() if value.shape[1:2] == self.x.shape[1:2]]
         return replace(
             self,
             x=self.x[:, :length],
             baseline=self.baseline[:, :length],
             features=self.features[:, :length],
-            context={name: value[:, :length] for name, value in self.context.items()},
+            context=self.context | {name: self.context[name][:, :length] for name in along},
             truth=None if self.truth is None else self.truth[:, :length],
         )
 
@@ -112,7 +131,7 @@ class Batch:
     def against(self, name: str) -> Self:
         """With the named baseline."""
         return replace(
-            self, baseline=self.replaced_by(self.modality.baseline(self.x, name)), baseline_name=name
+            self, baseline=self.replaced_by(self.modality.baseline(self, name)), baseline_name=name
         )
 
     def filled(self, fill: str) -> Self:

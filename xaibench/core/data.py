@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import platformdirs
-from torch import Tensor, nn
+from torch import nn
 
 from xaibench.errors import InputError
 
@@ -34,9 +34,17 @@ class Text:
 @dataclass(frozen=True)
 class Sample:
     id: str
-    data: Path | Text | Tensor  # an image file, a text, or a tensor that the model takes as it is
+    data: Any  # an image's Path, a Text, a Molecule, a PyG Data, or a tensor that the model takes as it is
     label: str | int | None = None  # a class's name, or its index among the model's outputs
     split: Literal["train", "test"] | None = None  # "train" is learned from and never explained
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A data set lists this in place of a sample that it cannot use."""
+
+    id: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class TrainingSet:
 @dataclass(frozen=True)
 class Classifier:
     module: nn.Module
-    preprocess: Callable[[Any], Tensor] | None = None  # from an RGB PIL image to one input of the module
+    preprocess: Callable[[Any], Any] | None = None  # from an RGB PIL image, SMILES or a graph to one input
     classes: Sequence[str] | None = None  # names, in the order of the outputs
     tokenizer: Any = None  # a Hugging Face tokenizer, for a module that reads token ids
     max_tokens: int | None = None  # longer texts are cut; by default, at the tokenizer's or module's limit

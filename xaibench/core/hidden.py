@@ -33,8 +33,8 @@ class HiddenState:
         name = anatomy.layers[-1] if layer is None else layer
         return cls(name, layer is None, bool(layout and layout.channels_first), position)
 
-    def read(self, model: nn.Module, forward: Callable[[], object]) -> Tensor:
-        """The state, channels last, that `forward()` brings about in `model`."""
+    def read(self, model: nn.Module, forward: Callable[[], object], packed: int | None = None) -> Tensor:
+        """The state, channels last, that `forward()` brings about in `model`, for `packed` graphs if any."""
         states: list[Tensor] = []
 
         def record(module: nn.Module, inputs: Any, output: Any) -> None:
@@ -47,7 +47,8 @@ class HiddenState:
                 forward()
         if not states:
             raise NotApplicable(f"the model runs no layer {self.layer!r}")
-        return self._select(states[0])
+        by_node = packed and len(states[0]) != packed
+        return self._select(states[0].unflatten(0, (packed, -1)) if by_node else states[0])
 
     def _select(self, state: Tensor) -> Tensor:
         state = state.movedim(1, -1) if self.channels_first else state

@@ -8,10 +8,18 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from xaibench.errors import InputError
+from xaibench.kernels.capture import Trace, capture
 
 
 class Feed:
     """How a model is called on `x`."""
+
+    packs = False  # the model gets the real positions of all samples along one axis, as with graphs
+    most_rows: int | None = None  # samples that the model can take at once
+
+    def trace(self, module: nn.Module, x: Tensor, context: dict[str, Tensor], ragged: bool) -> Trace:
+        """If `ragged`, for any length, which is axis 1."""
+        return capture(module, x, context, ragged)
 
     def __call__(self, model: nn.Module, x: Tensor, context: dict[str, Tensor]) -> Any:
         return model(x.clone(), **context)  # some models overwrite their input
@@ -57,16 +65,20 @@ class Logits(nn.Module):
         return logits.sigmoid() if self.independent else logits.softmax(1)
 
     def _call(self, x: Tensor, context: dict[str, Tensor]) -> Tensor:
-        output = self.feed(self.model, x, context)
-        if isinstance(output, Mapping):
-            output = output.get("logits", output)
-        if isinstance(output, tuple | list):
-            output = output[0]
-        if not isinstance(output, Tensor):
-            raise InputError(f"the model returns a {type(output).__name__}, not a tensor of class scores")
+        output = scores_in(self.feed(self.model, x, context))
         if any(size != 1 for size in output.shape[2:]):
             raise InputError(f"the model returns shape {list(output.shape)}, not [samples, classes]")
         return output.reshape(x.shape[0], -1)
+
+
+def scores_in(output: Any) -> Tensor:
+    if isinstance(output, Mapping):
+        output = output.get("logits", output)
+    if isinstance(output, tuple | list):
+        output = output[0]
+    if not isinstance(output, Tensor):
+        raise InputError(f"the model returns a {type(output).__name__}, not a tensor of class scores")
+    return output
 
 
 def _sums_to_one(output: Tensor) -> bool:
@@ -93,4 +105,6 @@ class _LastSquash(TorchFunctionMode):
         if self._input is None or self._output is None or output.numel() != self._output.numel():
             return None
         same = output is self._output or output._base is self._output
+        # In inference mode, a view does not know its base.
+        same = same or (output.is_inference() and output.data_ptr() == self._output.data_ptr())
         return self._input.reshape(output.shape) if same else None

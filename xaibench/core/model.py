@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -99,21 +100,25 @@ class Model:
             )
         else:
             x, context = batch.x[[0]], take(batch.context, [0])
-            anatomy = first[1] if first else self._examine(x, context, ragged)
+            anatomy = first[1] if first else self._examine(x, context, batch.lengths)
             stretch = x.shape[1] / first[0].x.shape[1] if first else 1
             chunk = chunk_size(self.device, anatomy.largest_bytes * stretch, anatomy.total_bytes * stretch)
             precision = self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES else "float32"
+            feed = self.module.feed
+            tracer = partial(feed.trace, self.module, x, context, ragged and not first)
             with _blaming_the_model(x):
-                engine = Engine(self.module, x, context, chunk, precision, ragged=ragged and not first)
+                engine = Engine(self.module, x, context, feed.most_rows or chunk, precision, tracer)
         if first:
             engine.adopt(first[0])
         return engine, anatomy
 
-    def _examine(self, x: Tensor, context: dict[str, Tensor], ragged: bool) -> Anatomy:
+    def _examine(self, x: Tensor, context: dict[str, Tensor], lengths: list[int] | None) -> Anatomy:
+        packs = self.module.feed.packs
+        length = None if lengths is None else lengths[0] if packs else x.shape[1]
         with _blaming_the_model(x):
             if not self._prepared:
                 self.module.recognise(x, context)
-            return observe(self.module.model, lambda: self.module(x, context), x.shape[1] if ragged else None)
+            return observe(self.module.model, lambda: self.module(x, context), length, packs)
 
 
 @contextmanager
@@ -146,7 +151,10 @@ def _allow_backward(layer: nn.RNNBase, inputs: object) -> None:
 def _reinitialise(layer: nn.Module) -> None:
     reset = getattr(layer, "reset_parameters", None)
     if reset:
+        # Some layers reset their parts too, but those are layers of their own.
+        parts = {name: value.clone() for name, value in layer.state_dict().items() if "." in name}
         reset()
+        layer.load_state_dict(parts, strict=False)
     for parameter in layer.parameters(recurse=False):
         if parameter.ndim > 1:
             # PyTorch's default shrinks the signal at each layer, until only rounding noise is explained.

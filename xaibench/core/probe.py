@@ -108,8 +108,10 @@ class Probe:
 
     def state(self, hidden: HiddenState, x: Tensor) -> Tensor:
         """For a probe of one sample: a hidden state at each row of `x`, with a gradient if `x` has one."""
+        if self.model.module.feed.most_rows == 1 and len(x) > 1:
+            return torch.cat([self.state(hidden, row) for row in x.split(1)])
         self.count(forward=len(x))
-        return hidden.read(self.module.model, lambda: self.module(x))
+        return hidden.read(self.module.model, lambda: self.module(x), len(x) * self.model.module.feed.packs)
 
     def masked(self, keep: Tensor, read: Reading = "logit") -> Tensor:
         """The model's answer [B, K] when only the features in `keep` [B, K, features] remain.
@@ -152,6 +154,8 @@ class Probe:
         """A uniform number in [0, 1) per feature, [B, features]."""
         pairs = zip(self.batch.counts.tolist(), self.generators(purpose), strict=True)
         rows = [torch.rand(count, generator=generator, dtype=torch.float64) for count, generator in pairs]
+        if places := self.batch.modality.places(self.batch):
+            rows = [row[own] for row, own in zip(rows, places, strict=True)]
         return nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.x.device)
 
     def gaussian(self, generator: torch.Generator, draws: int) -> Tensor:
@@ -172,16 +176,16 @@ class Probe:
         return torch.cat([explain(self.take(range(len(self))[part])) for part in parts])
 
     def unpadded(self, explain: Callable[[Self], Tensor]) -> Tensor:
-        """As `per_chunk`, for work on hidden states, where padding would count: sequences come without it."""
+        """As `per_chunk`, for work on hidden states, where padding would count: samples come without it."""
         if self.batch.lengths is None:
             return self.per_chunk(explain)
         maps = torch.zeros_like(self.x)
-        for row, length in enumerate(self.batch.lengths):
-            one = self.take([row])
-            one = replace(
-                one, batch=one.batch.cropped(length), others=one.others and one.others.cropped(length)
-            )
-            maps[row, :length] = one.batch.read(explain(one), self.owner)[0][0]
+        for length in set(self.batch.lengths):
+            rows = [row for row, own in enumerate(self.batch.lengths) if own == length]
+            same = self.take(rows)
+            others = same.others and same.others.cropped(length)
+            same = replace(same, batch=same.batch.cropped(length), others=others)
+            maps[rows, :length] = same.per_chunk(lambda part: part.batch.read(explain(part), self.owner)[0])
         return maps
 
     def filled(self, fill: str) -> Self:

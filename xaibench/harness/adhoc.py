@@ -16,6 +16,7 @@ from xaibench.harness.plugins import plugin_scope
 from xaibench.harness.selection import Say
 from xaibench.harness.suite import Suite, build_suite
 from xaibench.harness.validation import Place
+from xaibench.modalities.graph.molecule_sets import holds_molecules
 
 Dataset = Spec | Path
 
@@ -28,6 +29,7 @@ def open_boards(
     data: str | Path | None,
     device: torch.device,
     say: Say,
+    with_training: bool = False,
     **settings: Any,
 ) -> Iterator[tuple[Suite, list[Board]]]:
     """A board per model. With `inputs`, the data set `source` only trains models and gives the background.
@@ -35,7 +37,7 @@ def open_boards(
     `settings` are a suite's keys.
     """
     if isinstance(source, Path) or (isinstance(source, str) and Path(source).suffix):
-        source = {"name": "text_file", "path": source}
+        source = file_entry(Path(source))
     with plugin_scope() as files:
         if isinstance(corpus := source, list):
             dataset(source := "corpus")(lambda: corpus)
@@ -49,7 +51,19 @@ def open_boards(
         suite = build_suite(
             {"datasets": [source], "models": specs, "control": False, **settings}, Place(), "once", files
         )
-        yield suite, plan(suite, data, device, lambda text: None if "not cached" in text else say(text))
+        yield (
+            suite,
+            plan(
+                suite, data, device, lambda text: None if "not cached" in text else say(text), with_training
+            ),
+        )
+
+
+def file_entry(path: Path) -> dict[str, Any]:
+    """The data set that reads a file."""
+    if path.suffix.lower() == ".zip":
+        return {"name": "tu_dataset", "path": path}
+    return {"name": "smiles_file" if holds_molecules(path) else "text_file", "path": path}
 
 
 def _registered(classifier: Classifier, number: int) -> str:

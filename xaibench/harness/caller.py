@@ -1,6 +1,6 @@
-"""Makes a board of what a caller of the Python interface passes: tensors, or texts with a tokenizer."""
+"""Makes a board of what a caller of the Python interface passes: tensors, graphs or texts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +10,18 @@ from xaibench.core.batch import Batch
 from xaibench.core.data import Classifier, Sample, Text
 from xaibench.core.device import choose_device
 from xaibench.core.model import Model
-from xaibench.core.seeds import derive_seed
 from xaibench.errors import InputError
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import Board
-from xaibench.harness.tensors import as_background, class_per_sample, make_batch
+from xaibench.harness.inputs import as_graphs, as_samples, holds_graphs, own_labels
+from xaibench.harness.tensors import as_background, as_tensor, class_per_sample, given_baseline, make_batch
 from xaibench.harness.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
+from xaibench.modalities.encoder import Encoder
+from xaibench.modalities.graph.encoder import GraphEncoder
 from xaibench.modalities.text.encoder import TextEncoder
 
+Reader = Callable[[Any, str], list[Sample]]
 SETTINGS: Fields = {
     **dict.fromkeys(["features", "baseline", "modality", "background", "tokenizer", "device"], (Any, None)),
     **dict.fromkeys(["target", "context", "labels"], (Any, None)),
@@ -32,7 +35,7 @@ SETTINGS: Fields = {
 @dataclass
 class Caller:
     model: Model
-    encoder: TextEncoder | None
+    encoder: Encoder | None
     settings: dict[str, Any]
 
     @classmethod
@@ -47,9 +50,12 @@ class Caller:
     def board(self, inputs: Any, **changed: Any) -> tuple[Board, Batch]:
         """Also an example of its batches."""
         settings = self.settings | changed
-        board, example = (
-            self._of_texts(inputs, settings) if self.encoder else self._of_tensors(inputs, settings)
-        )
+        if isinstance(self.encoder, TextEncoder):
+            board, example = self._of_samples(as_samples, inputs, settings)
+        elif self.encoder or holds_graphs(inputs) or settings["modality"] == "graph":
+            board, example = self._of_graphs(inputs, settings)
+        else:
+            board, example = self._of_tensors(inputs, settings)
         board.targets = class_per_sample(settings["target"], "target", self.model, example, len(board.ids))
         board.facts |= {"features": example.setting or "given", "left_out": {}}
         return board, example
@@ -58,33 +64,64 @@ class Caller:
         if isinstance(inputs, str) or (
             isinstance(inputs, list) and any(isinstance(i, str | Text) for i in inputs)
         ):
-            raise InputError("to explain texts, pass the model's tokenizer too: tokenizer=...")
+            raise InputError(
+                "to explain texts, pass the model's tokenizer too: tokenizer=...; "
+                "for SMILES, pass xaibench.Molecule objects"
+            )
         layout = {name: settings[name] for name in ("features", "baseline", "modality", "context", "labels")}
         batch = make_batch(self.model, inputs, **layout).filled(settings["fill"])
         background = as_background(settings["background"], batch)
         board = Board("inputs", self._name, self.model, batch.ids, batch.take, settings["seed"])
         return replace(board, background=lambda _: background), batch.take([0])
 
-    def _of_texts(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
-        assert self.encoder
-        for name in ("features", "baseline"):
-            if not isinstance(settings[name], str | None):
-                raise InputError(f"for texts, {name} must be a name, as in a suite")
-        if settings["context"] or settings["modality"] not in (None, "text"):
-            raise InputError("with a tokenizer, `context` and `modality` follow from the texts")
-        samples = as_samples(inputs, "inputs")
+    def _of_graphs(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
+        samples = as_graphs(inputs, "inputs")
+        if not self.encoder:
+            classifier = Classifier(self.model.module.model)
+            self.encoder = GraphEncoder(classifier, samples, self.model.device, self.model.precision)
+            self.model = self.encoder.model
+        if settings["labels"] is None:
+            classes = self.model.prepare(self.encoder.encode([self.encoder.example(samples[0])]))[
+                0
+            ].class_count
+            settings = settings | {"labels": own_labels(samples, classes)}
+        return self._of_samples(as_graphs, samples, settings)
+
+    def _of_samples(self, read: Reader, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
+        encoder = self.encoder
+        assert encoder
+        kind, baseline = encoder.modality.name, settings["baseline"]
+        named = isinstance(baseline, str | None)
+        if not isinstance(settings["features"], str | None) or not (named or kind == "graph"):
+            raise InputError(
+                f"for {kind}s, {'features' if named else 'baseline'} must be a name, as in a suite"
+            )
+        if not named and as_tensor(baseline, "baseline", self.model.device).ndim > 1:
+            raise InputError("for graphs, baseline must be a name, a number or one node's features")
+        if settings["context"] or settings["modality"] not in (None, kind):
+            raise InputError(f"`context` and `modality` follow from the {kind}s")
+        samples = read(inputs, "inputs")
         loader = Loader(
-            self.encoder, samples, settings["features"], settings["baseline"], settings["fill"], Place()
+            encoder, samples, settings["features"], baseline if named else None, settings["fill"], Place()
         )
-        example = loader.example()
+
+        def against(batch: Batch) -> Batch:
+            if named:
+                return batch
+            return replace(
+                batch, baseline=batch.replaced_by(given_baseline(baseline, batch.x)), baseline_name=None
+            )
+
+        example = against(loader.example())
         labels = class_per_sample(settings["labels"], "labels", self.model, example, len(samples))
 
         def load(rows: Sequence[int]) -> Batch:
-            # Seeds come from the content, so that a text is explained alike in any list.
-            seeds = [derive_seed(samples[row].data) for row in rows]
-            return replace(loader(rows), seeds=seeds, labels=None if labels is None else labels[list(rows)])
+            batch = against(loader(rows))
+            # Seeds come from the content, so that a sample is explained alike in any list.
+            seeds = [encoder.seed_of(samples[row]) for row in rows]
+            return replace(batch, seeds=seeds, labels=None if labels is None else labels[list(rows)])
 
-        others = [] if settings["background"] is None else as_samples(settings["background"], "background")
+        others = [] if settings["background"] is None else read(settings["background"], "background")
         board = Board(
             "inputs",
             self._name,
@@ -94,25 +131,10 @@ class Caller:
             settings["seed"],
             background=loader.background(others),
             sizes=loader.sizes(),
-            facts=self.encoder.facts(samples),
+            facts=encoder.facts(samples),
         )
         return board, example
 
     @property
     def _name(self) -> str:
         return type(self.model.module.model).__name__
-
-
-def as_samples(texts: Any, name: str) -> list[Sample]:
-    """From strings, pairs of strings, or `Text`s."""
-    texts = texts.tolist() if hasattr(texts, "tolist") else texts  # an array or a data frame's column
-    if not isinstance(texts, list | tuple) or not texts:
-        raise InputError(f"{name} must be a list of texts, or of pairs of texts")
-    samples = []
-    for row, text in enumerate(texts):
-        with Place((name, row)).blamed():
-            is_pair = isinstance(text, tuple | list) and len(text) == 2
-            samples.append(
-                Sample(str(row), text if isinstance(text, Text) else Text(*text) if is_pair else Text(text))
-            )
-    return samples

@@ -9,15 +9,18 @@ from pathlib import Path
 
 from torch import nn
 
-from xaibench.core.data import Classifier, Sample, TrainingSet, cache_folder
+from xaibench.core.data import Classifier, LeftOut, Sample, TrainingSet, cache_folder
 from xaibench.core.provenance import source_digest
 from xaibench.core.registry import REGISTRY, Entry
 from xaibench.core.seeds import derive_seed, seeded
-from xaibench.errors import InputError, describe, unknown
+from xaibench.errors import InputError, NotApplicable, describe, unknown
 from xaibench.harness.choice import Choice, choose
 from xaibench.harness.plugins import PluginFiles
 from xaibench.harness.validation import Place
 from xaibench.modalities import SOURCES
+from xaibench.modalities.content import check_graph, is_graph
+from xaibench.modalities.graph.collections import as_samples
+from xaibench.modalities.graph.graphs import is_pyg
 
 
 def model_entry(name: str, place: Place, files: PluginFiles) -> Entry:
@@ -66,8 +69,9 @@ def load_classifier(model: Choice, seed: int, training: TrainingSet | None = Non
 
 def load_samples(
     dataset: Choice, data: str | Path | None, seed: int, say: Callable[[str], None]
-) -> tuple[Choice, list[Sample]]:
-    """The data set really used, and all its samples in a seeded order that added files do not disturb."""
+) -> tuple[Choice, list[Sample], dict[str, str]]:
+    """The data set really used; its samples, in a seeded order that added files do not disturb; and why
+    each of its others is left out."""
     arguments = dict(dataset.parameters)
     if dataset.entry.wants("folder"):
         arguments["folder"] = _folder(dataset, data)
@@ -80,16 +84,34 @@ def load_samples(
             return load_samples(fallback, data, seed, say)
     try:
         with seeded(derive_seed(seed, "dataset")):
-            samples = list(dataset.entry.function(**arguments))
+            listed = list(dataset.entry.function(**arguments))
+        listed = as_samples(listed) if listed and all(map(is_pyg, listed)) else listed
     except Exception as error:
         raise dataset.place.error(_reason(error, dataset)) from error
-    if not samples or not all(isinstance(sample, Sample) for sample in samples):
+    if not listed or not all(isinstance(sample, Sample | LeftOut) for sample in listed):
         raise dataset.place.error(f"{dataset.label} must return at least one xaibench.Sample")
+    listed = [_unless_flawed(row) if isinstance(row, Sample) else row for row in listed]
+    left_out = {str(row.id): row.reason for row in listed if isinstance(row, LeftOut)}
+    if not (samples := [row for row in listed if isinstance(row, Sample)]):
+        raise dataset.place.error(
+            f"none of the {len(listed)} samples of {dataset.label} can be used; "
+            + ": ".join(next(iter(left_out.items())))
+        )
     samples = [s if isinstance(s.id, str) else replace(s, id=str(s.id)) for s in samples]
     ((commonest, count),) = Counter(sample.id for sample in samples).most_common(1)
     if count > 1:
         raise dataset.place.error(f"{count} samples have the id {commonest!r}")
-    return dataset, sorted(samples, key=lambda sample: derive_seed(seed, "order", sample.id))
+    return dataset, sorted(samples, key=lambda sample: derive_seed(seed, "order", sample.id)), left_out
+
+
+def _unless_flawed(sample: Sample) -> Sample | LeftOut:
+    """Graphs are quick to check, so all are, whichever are explained or trained on."""
+    try:
+        if is_graph(sample.data):
+            check_graph(sample.data)
+    except NotApplicable as reason:
+        return LeftOut(sample.id, str(reason))
+    return sample
 
 
 def _folder(dataset: Choice, data: str | Path | None) -> Path | None:

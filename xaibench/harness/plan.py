@@ -23,13 +23,15 @@ from xaibench.modalities import encoder_for
 from xaibench.modalities.classes import class_indices, display_names
 
 
-def plan(suite: Suite, data: str | Path | None, device: torch.device, say: Say) -> list[Board]:
+def plan(
+    suite: Suite, data: str | Path | None, device: torch.device, say: Say, with_training: bool = False
+) -> list[Board]:
     if data and not any(
         dataset.options.get("train") or (dataset.entry.wants("folder") and not dataset.options.get("path"))
         for dataset in suite.datasets
     ):
         say(f"--data {data} is not used: this suite's data sets need no folder, or have a `path`.")
-    selections = [select(dataset, data, suite, say) for dataset in suite.datasets]
+    selections = [select(dataset, data, suite, say, with_training) for dataset in suite.datasets]
     ready = {m: load_classifier(m, suite.seed) for m in suite.models if not m.entry.wants("training_set")}
     cells = [
         (chosen, model, ready.get(model) or load_classifier(model, suite.seed, chosen.training))
@@ -52,7 +54,7 @@ def _board(
 
     samples = list(chosen.samples.values())
     with choice.place.blamed():
-        encoder = encoder_for(samples[0], classifier, device, suite.precision, suite.seed, tell)
+        encoder = encoder_for(samples, classifier, device, suite.precision, suite.seed, tell)
     load = Loader(encoder, samples, suite.features, suite.baseline, suite.fill, suite.place)
     model, example = encoder.model, load.example()
     for user in [*suite.methods, *suite.metrics]:

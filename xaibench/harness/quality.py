@@ -16,33 +16,35 @@ from xaibench.core.files import replacing
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import by_size
 from xaibench.harness.environment import code_digest
-from xaibench.harness.splits import identity
+from xaibench.modalities.content import identity
 
 MOST_SAMPLES = 10_000
 AT_ONCE = 256
 
 
 def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: str) -> dict[str, Any]:
-    """Accuracy, precision and recall per class, and the confusion matrix, with true classes as rows."""
+    """Accuracy, AUC, precision and recall per class, and the confusion matrix, with true classes as rows."""
     load = replace(load, samples=list(filter(load.encoder.can_read, test[:MOST_SAMPLES])))
     data_key = digest([identity(sample) for sample in load.samples])
-    own = _stored(training.cache / f"{digest(model_key, data_key)}.json", partial(_predictions, load))
+    logits = np.array(_stored(training.cache / f"{digest(model_key, data_key)}.json", partial(_logits, load)))
     others = _stored(
         training.cache / f"{digest(code_digest(), data_key)}.json",
         partial(load.encoder.references, training, load.samples),
     )
-    predictions = {"model": own} | {
+    predictions = {"model": logits.argmax(1).tolist()} | {
         name: list(map(load.classes.get, labels)) for name, labels in others.items()
     }
     truth, classes = (
         list(map(load.class_of, load.samples)),
         [load.classes[label] for label in training.classes],
     )
+    figures = {name: _figures(truth, predicted, classes) for name, predicted in predictions.items()}
+    figures["model"]["auc"] = _auc(np.array(truth), logits)
     return {
         "classes": training.classes,
         "train": len(training.samples),
         "test": len(truth),
-        "classifiers": {name: _figures(truth, predicted, classes) for name, predicted in predictions.items()},
+        "classifiers": figures,
     }
 
 
@@ -53,12 +55,24 @@ def _stored(path: Path, compute: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def _predictions(load: Loader) -> list[int]:
-    predicted = np.empty(len(load.samples), int)
-    for rows in by_size(range(len(predicted)), load.sizes(), AT_ONCE):
-        batch = load.encoder.encode([load.samples[row] for row in rows])
-        predicted[rows] = load.encoder.model.module(batch.x, batch.context).argmax(1).cpu()
-    return predicted.tolist()
+def _logits(load: Loader) -> list[list[float]]:
+    found: dict[int, list[float]] = {}
+    for rows in by_size(range(len(load.samples)), load.sizes(), AT_ONCE):
+        batch, model = load.encoder.encode([load.samples[row] for row in rows]), load.encoder.model
+        logits = model.prepare(batch)[0].in_chunks(model.module, batch.x, batch.context)
+        found.update(zip(rows, logits.tolist(), strict=True))
+    return [found[row] for row in range(len(found))]
+
+
+def _auc(truth: np.ndarray, logits: np.ndarray) -> float | None:
+    """The area under the ROC curve: with more than two classes, the mean of each against the rest."""
+    from scipy.special import logsumexp
+    from sklearn.metrics import roc_auc_score
+
+    if len(present := set(truth.tolist())) < 2:
+        return None
+    odds = {at: logits[:, at] - logsumexp(np.delete(logits, at, axis=1), axis=1) for at in present}
+    return float(np.mean([roc_auc_score(truth == at, scores) for at, scores in odds.items()]))
 
 
 def _figures(truth: list[Any], predicted: list[Any], classes: list[int]) -> dict[str, Any]:

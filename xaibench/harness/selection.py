@@ -1,11 +1,9 @@
 """Which samples of a data set a run uses."""
 
-import hashlib
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-from torch import Tensor
 
 from xaibench.core.data import Sample, Text, TrainingSet, cache_folder
 from xaibench.core.digest import digest
@@ -14,11 +12,12 @@ from xaibench.harness.choice import Choice, choose
 from xaibench.harness.loaders import load_samples
 from xaibench.harness.splits import Splits, divide
 from xaibench.harness.suite import Suite
-from xaibench.modalities.image.files import read_image
-from xaibench.modalities.text.tokens import check_text, flaw
+from xaibench.modalities.content import content_digest
+from xaibench.modalities.text.tokens import flaw
 
 Say = Callable[[str], None]
 MOST_TRAINED_CLASSES = 1000
+MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,14 @@ class Selection:
     training: TrainingSet | None
 
 
-def select(dataset: Choice, data: str | Path | None, suite: Suite, say: Say) -> Selection:
+def select(
+    dataset: Choice, data: str | Path | None, suite: Suite, say: Say, with_training: bool
+) -> Selection:
     """The first readable test samples, and the last training ones as background.
 
-    Unreadable ones are left out for all.
+    Unreadable ones are left out for all. An analysis may explain the test samples `with_training` ones.
     """
-    dataset, samples = load_samples(dataset, data, suite.seed, say)
+    dataset, samples, unusable = load_samples(dataset, data, suite.seed, say)
     other = None
     if spec := dataset.options.get("train"):
         listed = [choice for choice in suite.datasets if choice.label == spec and choice is not dataset]
@@ -52,9 +53,11 @@ def select(dataset: Choice, data: str | Path | None, suite: Suite, say: Say) -> 
     if not splits.test:
         raise dataset.place.error(f"{dataset.label} has no test samples to explain")
     labelled = any(sample.label is not None for sample in splits.test)
-    chosen, left_out = _readable(splits.test, suite.samples, labelled)
-    for name, reason in left_out.items():
-        say(f"Left out {name}: {reason}")
+    explained = splits.train + splits.test if with_training and other is None else splits.test
+    chosen, left_out = _readable(explained, suite.samples, labelled)
+    left_out = unusable | left_out
+    for which, reason in grouped(left_out):
+        say(f"Left out {which}: {reason}")
     if not chosen:
         raise dataset.place.error(f"no sample of {dataset.label} can be read")
     labels = {sample.label for sample in samples if sample.label is not None}
@@ -63,6 +66,18 @@ def select(dataset: Choice, data: str | Path | None, suite: Suite, say: Say) -> 
     background, _ = _readable(reversed(pool), suite.background if wanted else 0)
     training = _training_set(dataset, splits, labels, suite.seed, say) if to_train else None
     return Selection(dataset, chosen, background, labels, left_out, splits, training)
+
+
+def grouped(left_out: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Samples and why they were left out: one by one, or counted where many share the start of a reason."""
+    kinds = defaultdict(list)
+    for name, reason in left_out.items():
+        kinds[reason.partition(": ")[0]].append(name)
+    for kind, names in kinds.items():
+        if len(names) > MOST_LISTED:
+            yield f"{len(names):,} samples ({', '.join(names[:MOST_LISTED])}, …)", kind
+        else:
+            yield from ((name, left_out[name]) for name in names)
 
 
 def _training_set(
@@ -86,7 +101,7 @@ def _training_set(
         labels | learned, key=lambda label: (len(str(label)) * str(label).isdecimal(), str(label))
     )
     content = digest(
-        [(s.data.whole if isinstance(s.data, Text) else _content_digest(s.data), s.label) for s in samples]
+        [(s.data.whole if isinstance(s.data, Text) else content_digest(s.data), s.label) for s in samples]
     )
     return TrainingSet(
         samples, classes, seed, cache_folder() / "trained" / digest(content, classes, seed), say
@@ -105,19 +120,7 @@ def _readable(
             left_out[sample.id] = "it has no label, unlike other samples"
             continue
         try:
-            chosen[digest(sample.id, _content_digest(sample.data))] = sample
+            chosen[digest(sample.id, content_digest(sample.data))] = sample
         except Exception as error:
             left_out[sample.id] = str(error) if isinstance(sample.data, Text) else describe(error)
     return chosen, left_out
-
-
-def _content_digest(data: Path | Text | Tensor) -> str:
-    if isinstance(data, Text):
-        check_text(data)
-        return digest(data)
-    if isinstance(data, Tensor):
-        if not data.isfinite().all():
-            raise ValueError("it holds NaN or infinity")
-        return digest(data)
-    read_image(Path(data))
-    return hashlib.sha256(Path(data).read_bytes()).hexdigest()

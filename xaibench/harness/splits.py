@@ -3,11 +3,9 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from torch import Tensor
-
-from xaibench.core.data import Sample, Text
-from xaibench.core.digest import digest
+from xaibench.core.data import Sample
 from xaibench.core.seeds import derive_seed
+from xaibench.modalities.content import identity
 
 TEST_EVERY = 5
 
@@ -40,13 +38,6 @@ def divide(samples: list[Sample], seed: int, to_train: bool, other: list[Sample]
         held = {key: s for key, s in held.items() if derive_seed(seed, "split", key) % TEST_EVERY == 0}
     train = [sample for key, sample in _distinct(train).items() if key not in held]
     return Splits(train, list(held.values()), given - len(train) - len(held))
-
-
-def identity(sample: Sample) -> Hashable:
-    """Equal for samples that a model could not tell apart."""
-    if isinstance(sample.data, Text):
-        return "".join(sample.data.whole.casefold().split())
-    return digest(sample.data) if isinstance(sample.data, Tensor) else str(sample.data)
 
 
 def _distinct(samples: list[Sample]) -> dict[Hashable, Sample]:

@@ -48,11 +48,15 @@ def _one_tensor(given: Any, name: str, board: Board) -> LookUp:
 
 
 def _one_list_per_sample(given: Any, name: str, board: Board) -> LookUp:
+    counts = [board.load([position]).width if size else 0 for position, size in enumerate(board.sizes)]
+    if isinstance(given, Tensor) and len(given) == sum(counts):  # shaped like the x of a batch of graphs
+        given = given.split(counts)
     if not hasattr(given, "__len__") or len(given) != len(board.ids):
         raise InputError(f"{name} must hold a list of scores for each of the {len(board.ids)} samples")
     rows = [as_tensor(getattr(row, "scores", row), name, board.model.device) for row in given]
-    for position, row in enumerate(rows):
-        if board.sizes[position] and row.shape != (count := board.load([position]).width,):
+    rows = [row.sum(1) if row.ndim == 2 else row for row in rows]
+    for position, (row, count) in enumerate(zip(rows, counts, strict=True)):
+        if count and row.shape != (count,):
             raise InputError(
                 f"{name}[{position}] has shape {list(row.shape)}, but the sample has {count} features"
             )

@@ -14,7 +14,7 @@ from xaibench.core.probe import Probe
 from xaibench.harness.board import Board, by_size
 from xaibench.harness.choice import Choice
 from xaibench.harness.environment import hardware
-from xaibench.harness.evaluate import Explanation, each_or_alone, explain, measure, unscored
+from xaibench.harness.evaluate import Explanation, attribute, each_or_alone, explain, measure, unscored
 from xaibench.harness.shelf import Row, Shelf
 
 PICTURED_SAMPLES = 4
@@ -74,7 +74,10 @@ class Sweep:
         self.inputs = Cell(shelf("inputs"), self.keys[:PICTURED_SAMPLES])
         self.maps = {method: shelf("maps", keys[method]) for method in methods}
         self.checks = {method: Cell(shelf("checks", keys[method]), scored) for method in methods}
-        self.pictures = {m: Cell(shelf("pictures", keys[m]), self.keys[:PICTURED_SAMPLES]) for m in methods}
+        self.pictures = {
+            m: Cell(shelf("pictures", keys[m], board.class_names), self.keys[:PICTURED_SAMPLES])
+            for m in methods
+        }
         self.scores = {
             (method, metric): Cell(
                 shelf(keys[method], keys[metric], metric.entry.timed and machine),
@@ -144,7 +147,7 @@ class Sweep:
             self.predictions.add(
                 {position: [{"label": label, "predicted": p}] for position, label, p in rows}
             )
-        self.inputs.add({p: [_stored(shard.draw(p, None))] for p in self.inputs.missing(shard.positions)})
+        self.inputs.add({p: [_stored(shard.draw(p))] for p in self.inputs.missing(shard.positions)})
 
     def _score(self, shard: "Shard", method: Choice, metrics: list[Choice], positions: list[int]) -> None:
         self.computed.add(method.label)
@@ -175,7 +178,7 @@ class Sweep:
         small = {p: e.scores for p, e in made.items() if len(e.scores) <= MOST_CACHED_FEATURES}
         self.maps[method].write({self.keys[p]: [{"scores": scores.tolist()}] for p, scores in small.items()})
         pictures, checks = self.pictures[method], self.checks[method]
-        pictures.add({p: [_stored(shard.draw(p, made[p].dense))] for p in pictures.missing(made)})
+        pictures.add({p: [_stored(shard.draw(p, method, made[p].dense))] for p in pictures.missing(made)})
         checks.add({p: [made[p].check] for p in checks.missing(made)})
         return known | fresh
 
@@ -184,15 +187,22 @@ class Shard:
     """A few samples in memory. Its probes share their model calls."""
 
     def __init__(self, board: Board, positions: list[int]) -> None:
-        self.positions = positions
+        self.positions, self._board = positions, board
         self._whole = board.probe(positions)
 
     def probe(self, positions: list[int]) -> Probe:
         return self._whole.take([self.positions.index(position) for position in positions])
 
-    def draw(self, position: int, attribution: torch.Tensor | None) -> Picture:
-        one = self._whole.batch.take([self.positions.index(position)])
-        return one.modality.draw(one, attribution)
+    def draw(self, position: int, method: Choice | None = None, dense: torch.Tensor | None = None) -> Picture:
+        """The input, or a method's map of it."""
+        one = self.probe([position])
+        modality = one.batch.modality
+        if method is None or method.entry.classless or not modality.draws_rival:
+            return modality.draw(one.batch, dense)
+        (other,) = each_or_alone(lambda _: list(attribute(method, one.rival())), [0]).values()
+        own, rival = map(self._board.class_name, one.classes[0].tolist())
+        beside = (f"{rival}: no map", None) if isinstance(other, str) else (rival, other)
+        return modality.draw_classes(one.batch, [(own, dense), beside])
 
 
 def _stored(picture: Picture) -> Row:

@@ -45,14 +45,10 @@ def make_batch(
     if not (finite := x.flatten(1).isfinite().all(1)).all():
         raise InputError(f"inputs[{int((~finite).nonzero()[0])}] holds NaN or infinity")
 
-    if baseline is None or isinstance(baseline, str):
-        reference = kind.baseline(x, baseline or "zero")
-    else:
-        reference = _broadcast(as_tensor(baseline, "baseline", x.device).to(x), x, "baseline")
-        if not reference.isfinite().all():
-            raise InputError("baseline holds NaN or infinity")
+    batch = Batch(kind, [str(row) for row in range(len(x))], [], x, x, features=x.new_zeros(0))
+    named = baseline is None or isinstance(baseline, str)
+    reference = kind.baseline(batch, str(baseline or "zero")) if named else given_baseline(baseline, x)
     setting = (features or kind.default_features) if features is None or isinstance(features, str) else None
-    batch = Batch(kind, [str(row) for row in range(len(x))], [], x, reference, features=x.new_zeros(0))
     feature_map = (
         kind.segment(batch, setting)
         if setting
@@ -69,6 +65,13 @@ def make_batch(
     batch = replace(batch, seeds=seeds, features=feature_map, setting=setting, context=arguments)
     known = class_per_sample(labels, "labels", model, batch, len(batch))
     return replace(batch, baseline=batch.replaced_by(reference), labels=known)
+
+
+def given_baseline(baseline: Any, x: Tensor) -> Tensor:
+    reference = _broadcast(as_tensor(baseline, "baseline", x.device).to(x), x, "baseline")
+    if not reference.isfinite().all():
+        raise InputError("baseline holds NaN or infinity")
+    return reference
 
 
 def as_background(given: Any, batch: Batch) -> Batch | None:

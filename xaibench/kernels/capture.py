@@ -3,7 +3,7 @@
 import contextlib
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ aten = torch.ops.aten
 Context = dict[str, Tensor]
 
 _COPIES = {aten.clone.default, aten.contiguous.default, aten.alias.default}
+_POWERS = {aten.pow_.Scalar: aten.pow.Tensor_Scalar, aten.pow_.Tensor: aten.pow.Tensor_Tensor}
 _DROPOUTS = {aten.dropout.default, aten.feature_dropout.default, aten.alpha_dropout.default}
 
 
@@ -46,7 +47,7 @@ def capture(module: nn.Module, x: Tensor, context: Context, ragged: bool = False
 
     graph, signature = exported.graph, exported.graph_signature
     for node in list(graph.nodes):
-        _simplify(node)
+        simplify(node)
     nodes = {node.name: node for node in graph.nodes}
     x_node, *context_nodes = (nodes[str(name)] for name in signature.user_inputs)
     output = graph.output_node().all_input_nodes[-1]
@@ -66,6 +67,14 @@ def named_arguments(op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     """An ATen operation's arguments by name, defaults included."""
     named = {argument.name: argument.default_value for argument in op._schema.arguments}
     return named | dict(zip(named, args, strict=False)) | dict(kwargs)
+
+
+def append(before: fx.Node, op: Callable[..., Any], args: tuple[Any, ...]) -> fx.Node:
+    """A new operation just ahead of `before`, in a trace of real tensors."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(op, args)
+    node.meta.update(before.meta, val=op(*fx.node.map_arg(args, lambda read: read.meta["val"])))
+    return node
 
 
 def _export(
@@ -94,12 +103,14 @@ def _needs_functional_form(node: fx.Node) -> bool:
     return node.op == "get_attr" or (writes and getattr(node.all_input_nodes[0].target, "is_view", False))
 
 
-def _simplify(node: fx.Node) -> None:
+def simplify(node: fx.Node) -> None:
     """Make the operation pure and indifferent to memory layout, or bypass it if it does nothing."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return
     node.target = recurrent.real(node.target)
-    if node.target._schema.is_mutable:
+    if node.target in _POWERS:
+        node.target = _POWERS[node.target]
+    elif node.target._schema.is_mutable:
         pure = getattr(aten, node.target.overloadpacket.__name__.removesuffix("_"), None)
         node.target = getattr(pure, node.target._overloadname, node.target)
     if node.target in (aten.view.default, aten._unsafe_view.default):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from xaibench.errors import NotApplicable, describe
 from xaibench.kernels.affine import Affine
 from xaibench.kernels.blocks import slices, take
-from xaibench.kernels.capture import Context, Trace, capture
+from xaibench.kernels.capture import Context, Trace
 from xaibench.kernels.expand import expanded, unrolls
 from xaibench.kernels.gradient import backpropagate, gradient_rules
 from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
@@ -42,15 +42,10 @@ class Engine:
         context: Context,
         chunk: int,
         precision: Precision,
-        twin: "Engine | None" = None,
-        ragged: bool = False,
+        tracer: "Callable[[], Trace] | Engine",
     ) -> None:
-        """`x` is one sample to check paths on. A `twin` differs only in weights and lends its trace.
-
-        A `ragged` engine traces for any length, which is axis 1, so that others can `adopt` its work.
-        """
-        self.ragged = ragged
-        self.module, self.x, self.context, self.chunk, self._twin = module, x, context, chunk, twin
+        """`x` is one sample to check paths on. The `tracer` may be a twin, which differs only in weights."""
+        self.module, self.x, self.context, self.chunk, self._tracer = module, x, context, chunk, tracer
         self.mixed = precision == "mixed" and x.dtype == torch.float32 and _has_fast_bfloat16(x.device)
         self.used: dict[Hashable, float] = {}  # seconds that each prepared part asked for took to build
         self._prepared: dict[Hashable, tuple[Any, float]] = {}
@@ -106,13 +101,13 @@ class Engine:
         return self.once("program", lambda: self._checked_program(trace))
 
     def _trace(self) -> Trace:
-        if self._twin:
-            return self._twin._trace()
-        return self.once("trace", lambda: capture(self.module, self.x, self.context, self.ragged))
+        if isinstance(self._tracer, Engine):
+            return self._tracer._trace()
+        return self.once("trace", self._tracer)
 
     def _expanded_trace(self) -> Trace:
-        if self._twin:
-            return self._twin._expanded_trace()
+        if isinstance(self._tracer, Engine):
+            return self._tracer._expanded_trace()
         trace, length = self._trace(), self.x.shape[1]
         key = "expanded trace", self.once("unrolls", partial(unrolls, trace)) and length
         return self.once(key, partial(expanded, trace, length))
@@ -173,7 +168,7 @@ class Engine:
             example = (torch.zeros_like(self.x), self.x, self.context, self._target, rule, self.chunk)
             expected = plain(*example)
             # float16 has three more bits than bfloat16, but little range: bring the gradient near 1.
-            halves = [torch.bfloat16, torch.float16] if self.x.is_cuda else [torch.bfloat16]
+            halves = [torch.float16, torch.bfloat16] if self.x.is_cuda else [torch.bfloat16]
             scale = 2.0 ** float((-expected.abs().max().log2()).round().nan_to_num(0).clamp(-10, 10))
             for dtype in halves * mixed + [self.x.dtype]:
                 tuned = _tuned_integrator(program, dtype, scale if dtype == torch.float16 else 1)

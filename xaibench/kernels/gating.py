@@ -24,7 +24,8 @@ def roles(program: Program) -> dict[fx.Node, Role]:
     found = {program.trace.x: Role.SIGNAL}
     for step in program.steps:
         if step.inputs:
-            found[step.node] = _role(step, min(found[node] for node in step.inputs))
+            inherited = min(found[node] for node in step.inputs)
+            found[step.node] = Role.GATE if _weighs_edges(step, program) else _role(step, inherited)
     return found
 
 
@@ -49,6 +50,13 @@ def _role(step: Step, inherited: Role) -> Role:
     if step.kind in ops.SUMS and len(step.inputs) == 1 and _follows_squash(step):
         return Role.GATE  # 1 + tanh or 1 + erf, in a hand-written GELU
     return inherited
+
+
+def _weighs_edges(step: Step, program: Program) -> bool:
+    """The numerator of a softmax over each node's edges."""
+    return step.kind == aten.exp and any(
+        reader.kind in ops.EDGE_SUMS for reader in program.readers(step.node)
+    )
 
 
 def _follows_squash(step: Step) -> bool:

@@ -149,6 +149,8 @@ class Lrp:
     def _weightless_rule(self, step: Step) -> Rule:
         if step.name.startswith("max_pool") and self.composite.max_pool_as_average:
             return rules.as_average(step.name.replace("max", "avg"), step.arguments)
+        if step.kind == aten.scatter_reduce and step.arguments["reduce"] not in ("amax", "amin"):
+            return rules.by_positive_value((1, 1)) if self.excitation else rules.by_value
         if step.kind in _ROUTING:
             return gradient_rule(step, self.dtype)  # relevance travels with the value, as the gradient does
         # A constant that normalises the input is no bias, and absorbs nothing.

@@ -2,6 +2,7 @@
 
 import operator
 
+from xaibench.kernels.adjacency import aggregate
 from xaibench.kernels.capture import aten
 
 
@@ -25,7 +26,7 @@ JOINS = _named(
 # Each output is a copy of whichever input element wins.
 SELECTIONS = _named(
     "max_pool1d max_pool2d max_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
-    "amax amin max min maximum minimum",
+    "amax amin max min maximum minimum scatter_reduce",
 )
 # Sums with fixed, non-negative weights.
 AVERAGES = _named(
@@ -34,7 +35,8 @@ AVERAGES = _named(
 )
 CUBIC_RESAMPLINGS = _named("upsample_bicubic2d _upsample_bicubic2d_aa")
 SUMS = _named("add sub rsub")
-MIXTURES = AVERAGES | CUBIC_RESAMPLINGS | SUMS
+EDGE_SUMS = {aggregate} | _named("scatter_add index_add")
+MIXTURES = AVERAGES | CUBIC_RESAMPLINGS | SUMS | EDGE_SUMS
 SCALINGS = _named("mul div neg")
 # Linear in each argument: with a constant or context as the other, they are plain linear maps.
 CONTRACTIONS = _named("matmul bmm mm einsum linear conv1d conv2d conv3d")

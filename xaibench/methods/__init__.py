@@ -7,6 +7,7 @@ from xaibench.methods import (  # noqa: F401
     captum_methods,
     controls,
     erasure,
+    gnn_explainer,
     gradients,
     information,
     lime_method,

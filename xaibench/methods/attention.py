@@ -68,4 +68,4 @@ def _rollout(probe: Probe, program: Program, layers: list[Step]) -> Tensor:
     flow = read[0] / read[0].sum(2, keepdim=True)
     for attention in reversed(attentions):
         flow = (flow @ attention + flow) / 2
-    return upsample(probe, layout.as_grid(flow.mT))
+    return upsample(probe, layout.as_grid(flow.mT, len(probe)))

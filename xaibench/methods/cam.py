@@ -38,10 +38,11 @@ def gradcam_avg(probe: Probe, *, layers: LayerNames = None) -> Tensor:
 def cam(probe: Probe) -> Tensor:
     """The last feature map, weighted by the classifier, for models that end in average pooling + linear."""
     layer = cam_layer(probe, None)
-    if not probe.anatomy.grids.ends_in_pooled_linear:
+    if not (pooling := probe.anatomy.grids.pooling):
         raise NotApplicable("the model does not end in global average pooling and one linear layer")
-    # Under such a head, the gradient summed over positions is the classifier's weight.
-    return probe.unpadded(partial(_mean_map, layers=[layer], chosen=False, pool=torch.sum))
+    # The gradient is the classifier's weight at each position after a sum, and in all of them after a mean.
+    pool = torch.sum if pooling == "mean" else torch.mean
+    return probe.unpadded(partial(_mean_map, layers=[layer], chosen=False, pool=pool))
 
 
 def cam_layer(probe: Probe, name: str | None) -> str:
@@ -49,7 +50,7 @@ def cam_layer(probe: Probe, name: str | None) -> str:
     grids = probe.anatomy.grids
     name = name or grids.last
     if name is None:
-        raise NotApplicable("Grad-CAM needs a convolutional or patch layer with more than one position")
+        raise NotApplicable("Grad-CAM needs a convolutional, patch or node layer with more than one position")
     if name not in grids.layouts:
         raise NotApplicable(
             f"{name!r} is no layer that runs once and gives a grid of positions, so it has no grid to map"
@@ -111,7 +112,7 @@ def _mean_map(
     maps = []
     for (name, output), gradient in zip(outputs.items(), gradients, strict=True):
         layout = probe.anatomy.grids.layouts[name]
-        features, gradient = layout.as_grid(output.detach()), layout.as_grid(gradient)
+        features, gradient = (layout.as_grid(part, len(probe)) for part in (output.detach(), gradient))
         weights = pool(gradient, tuple(range(2, gradient.ndim)), keepdim=True)
         maps.append(upsample(probe, (weights * features).sum(1, keepdim=True).relu()))
     return torch.stack(maps).mean(0)

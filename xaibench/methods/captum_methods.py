@@ -102,7 +102,12 @@ def _grid_module(probe: Probe, name: str | None, hooks: ExitStack) -> nn.Module:
     if len(layout.grid) > 1:
         raise NotApplicable("Captum needs a layer with channels first, and this one holds tokens")
     transposed = nn.Identity()
-    hooks.enter_context(layer.register_forward_hook(lambda _, __, output: transposed(output.mT).mT))
+
+    def show(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        samples = len(output) // probe.x.shape[1] if layout.packed else len(output)
+        return transposed(layout.as_grid(output, samples)).mT.reshape(output.shape)
+
+    hooks.enter_context(layer.register_forward_hook(show))
     return transposed
 
 

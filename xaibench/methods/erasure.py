@@ -87,6 +87,9 @@ def erasure_dqn(
 
 
 def _best_sets(probe: Probe, player: Callable[[_Game], None], gamma: float, longest: int) -> Tensor:
+    if not probe.batch.modality.ordered:
+        raise NotApplicable("it looks for runs of features, and these have no order")
+
     def explain(one: Probe) -> Tensor:
         game = _Game(one, gamma, longest)
         with seeded(one.seeds("erasure")[0]), torch.no_grad():

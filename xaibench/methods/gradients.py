@@ -24,6 +24,12 @@ def saliency(probe: Probe) -> Tensor:
     return probe.gradient().abs()
 
 
+@method("positive_gradient")
+def positive_gradient(probe: Probe) -> Tensor:
+    """Pope et al.'s contrastive gradient: each feature's L2 norm of the gradient's positive part."""
+    return probe.pool(probe.gradient().relu().square()).sqrt()
+
+
 @method("input_x_gradient")
 def input_x_gradient(probe: Probe) -> Tensor:
     """The input times the gradient."""

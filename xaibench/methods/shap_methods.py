@@ -47,7 +47,8 @@ def shap_partition(probe: Probe, *, samples: Annotated[int, Ge(4)] = 500) -> Ten
         count, game = one.batch.width, _game(one)
         if count == 1:
             return torch.from_numpy(np.diff(game(np.array([[0], [1]]))))
-        masker = shap.maskers.Partition(np.zeros((1, count)), clustering=linkage(_centres(one), "ward"))
+        hierarchy = linkage(one.batch.modality.centres(one.batch).cpu().numpy(), "ward")
+        masker = shap.maskers.Partition(np.zeros((1, count)), clustering=hierarchy)
         with seeded(one.seeds("shap_partition")[0]):
             explanation = shap.PartitionExplainer(game, masker)(
                 np.ones((1, count)), max_evals=samples, silent=True
@@ -86,10 +87,3 @@ class _TargetLogit(nn.Module):
 def _game(one: Probe) -> Callable[[np.ndarray], np.ndarray]:
     """The logit of each coalition of one sample's features."""
     return lambda coalitions: one.masked(torch.tensor(coalitions)[None])[0].double().cpu().numpy()
-
-
-def _centres(one: Probe) -> np.ndarray:
-    """The mean coordinates of each feature's elements, [features, axes]."""
-    axes = torch.meshgrid(*(torch.arange(size).to(one.x) for size in one.x.shape), indexing="ij")
-    sums = torch.cat([one.pool(coordinate) for coordinate in axes[1:]])
-    return (sums / one.pool(torch.ones_like(one.x))).T.cpu().numpy()

@@ -1,5 +1,7 @@
 """Pope et al.'s three metrics, on the salient features of the explained class and the runner-up."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -29,18 +31,25 @@ def salient_sets(probe: Probe, scores: Tensor, explain: Explain) -> tuple[Tensor
         "random_occlusion": Column(None, "Accuracy lost when as many random features are removed."),
     },
 )
-def occlusion_fidelity(probe: Probe, scores: Tensor, explain: Explain) -> dict[str, Measure]:
-    """Accuracy lost when the salient features are removed; without labels, predictions changed."""
-    salient, _, defined = salient_sets(probe, scores, explain)
-    size = salient.sum(1)
-    at_random = places(probe, probe.noise("random_occlusion")) < size[:, None]
-    keep = torch.stack([torch.ones_like(salient), ~salient, ~at_random], dim=1)
-    predictions = probe.masked(keep, "prediction")
+def occlusion_fidelity(
+    probe: Probe, scores: Tensor, explain: Explain, *, classes: Literal["explained", "both"] = "explained"
+) -> dict[str, Measure]:
+    """Accuracy lost when the salient features are removed; without labels, predictions changed.
+
+    With `classes="both"`, the mean of removing each class's salient set in turn, as Pope et al. do.
+    """
+    *sets, defined = salient_sets(probe, scores, explain)
+    salient = torch.stack(sets if classes == "both" else sets[:1], dim=1)
+    size = salient.sum(2, keepdim=True)
+    at_random = places(probe, probe.noise("random_occlusion"))[:, None] < size
+    predictions = probe.masked(
+        torch.cat([torch.ones_like(salient), ~salient, ~at_random], dim=1), "prediction"
+    )
     truth = predictions[:, 0] if probe.batch.labels is None else probe.batch.labels
-    before, after, after_random = (predictions == truth[:, None]).double().T
+    before, after, after_random = (predictions == truth[:, None]).double().unflatten(1, (3, -1)).mean(2).T
     values = {
         "occlusion_fidelity": before - after,
-        "occluded_share": size.double() / probe.batch.counts,
+        "occluded_share": size.double().mean((1, 2)) / probe.batch.counts,
         "random_occlusion": before - after_random,
     }
     return {name: Measure(value * defined, NOTHING_SALIENT) for name, value in values.items()}

@@ -1,6 +1,6 @@
 """Kinds of input: how each is read, segmented and drawn. The import registers data sets and models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +10,10 @@ from xaibench.core.data import Classifier, Sample, Text
 from xaibench.core.model import Model
 from xaibench.errors import InputError, unknown
 from xaibench.kernels.engine import Precision
+from xaibench.modalities.content import is_graph
 from xaibench.modalities.encoder import Encoder
+from xaibench.modalities.graph.encoder import GraphEncoder
+from xaibench.modalities.graph.feed import reads_graphs
 from xaibench.modalities.hub import from_hugging_face
 from xaibench.modalities.image import Images
 from xaibench.modalities.image.encoder import ImageEncoder
@@ -27,17 +30,20 @@ SOURCES: dict[str, Callable[..., Classifier]] = {
 
 
 def encoder_for(
-    sample: Sample,
+    samples: Sequence[Sample],
     classifier: Classifier,
     device: torch.device,
     precision: Precision,
     seed: int,
     say: Callable[[str], None],
 ) -> Encoder:
-    if isinstance(sample.data, Text):
+    sample, reads_texts = samples[0], classifier.tokenizer is not None
+    if isinstance(sample.data, Text) and (reads_texts or not reads_graphs(classifier.module)):
         return TextEncoder(classifier, device, precision)
-    if classifier.tokenizer is not None:
+    if reads_texts:
         raise InputError(f"the model reads texts, but the sample {sample.id} is no xaibench.Text")
+    if isinstance(sample.data, Text) or is_graph(sample.data):
+        return GraphEncoder(classifier, samples, device, precision)
     if isinstance(sample.data, Tensor):
         return Encoder(Model(classifier.module, device, precision), modality_for(sample.data.ndim + 1))
     return ImageEncoder(classifier, device, precision, seed, say)

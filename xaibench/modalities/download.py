@@ -10,7 +10,8 @@ from xaibench.errors import InputError, describe
 def find_file(folder: Path, name: str) -> Path | None:
     """In any letter case, and compressed or not. `name` may start with the folder that its archive has."""
     subfolder, _, file = name.rpartition("/")
-    wanted = (file.lower(), f"{file.lower()}.gz")
+    plain = file.lower().removesuffix(".gz")
+    wanted = (plain, f"{plain}.gz")
     places = filter(Path.is_dir, (folder, folder / subfolder))
     return next((p for place in places for p in sorted(place.iterdir()) if p.name.lower() in wanted), None)
 
@@ -29,7 +30,7 @@ def locate(dataset: str, folder: Path, names: Sequence[str], url: str, login: bo
         raise InputError(f"{dataset} needs {missing}, which is behind a login: get it from {url} and {where}")
     import pooch
 
-    archive = url.endswith(".zip")
+    archive = url.endswith(".zip") and not names[0].endswith(".zip")
     try:
         unzip = pooch.Unzip(list(names), extract_dir=".") if archive else None
         pooch.retrieve(url, None, url.rpartition("/")[2] if archive else names[0], cache, unzip)

@@ -35,6 +35,10 @@ class Encoder:
         """Samples share a batch only with those of their size."""
         return 0
 
+    def seed_of(self, sample: Sample) -> int:
+        """From its content, for samples that have no lasting id."""
+        return derive_seed(sample.data)
+
     def background(self, samples: Sequence[Sample], size: int) -> Batch:
         """Samples in the shape of a batch of this size, for methods that compare with other data."""
         return self.encode(samples)

@@ -20,6 +20,25 @@ Record = tuple[int, dict[str, str]]
 _Rows = Iterator[tuple[int, list[str]]]
 
 
+class MissingColumn(InputError):
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message)
+        self.column = column
+
+
+@contextmanager
+def naming(dataset: str, path: Path, column: str) -> Iterator[None]:
+    """If a file lacks a data set's default column, say how to name another."""
+    try:
+        yield
+    except MissingColumn as error:
+        if error.column != column:
+            raise
+        raise InputError(
+            f"{error}. Name it: {{name: {dataset}, path: {path.name}, {column}_column: ...}}"
+        ) from error
+
+
 def open_utf8(path: Path) -> TextIO:
     return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig")
 
@@ -46,6 +65,14 @@ def read_records(
         return _json_lines(path, content, required, optional)
     with _any_cell_size(len(content)):
         return _delimited(path, content, required, optional, prose)
+
+
+def has_column(path: Path, name: str) -> bool:
+    try:
+        read_records(path, [name], prose=False)
+    except InputError:
+        return False
+    return True
 
 
 def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
@@ -93,7 +120,9 @@ def _find_header(path: Path, content: str, required: Sequence[str]) -> tuple[int
         key=lambda row: (len(set(map(_plain, required)) & set(map(_plain, row))), len(row)),
     )
     missing = next((name for name in required if _plain(name) not in map(_plain, cells)), required[0])
-    raise InputError(f"{path}: no header row names the columns {wanted}: {unknown('column', missing, cells)}")
+    raise MissingColumn(
+        f"{path}: no header row names the columns {wanted}: {unknown('column', missing, cells)}", missing
+    )
 
 
 def _body(
@@ -143,7 +172,7 @@ def _json_lines(path: Path, content: str, required: Sequence[str], optional: Seq
     known = set(map(_plain, keys))
     for name in required:
         if _plain(name) not in known:
-            raise InputError(f"{path}: {unknown('key', name, keys)}")
+            raise MissingColumn(f"{path}: {unknown('key', name, keys)}", name)
     names = [name for name in (*required, *optional) if _plain(name) in known]
     records = []
     for number, fields in objects.items():

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from xaibench.core.batch import Picture
 from xaibench.core.files import replacing
 from xaibench.harness.result import Result
-from xaibench.outputs.summary import LEGEND, heading, summarise
+from xaibench.outputs.summary import LEGEND, heading, merits, summarise
 from xaibench.outputs.words import as_html
 
 
@@ -34,6 +34,7 @@ def write_report(result: Result, path: Path) -> None:
         boards=boards,
         columns=result.columns,
         heading=heading,
+        merits=merits,
         legend=LEGEND,
     )
     with replacing(path) as temporary:

@@ -3,6 +3,7 @@
 import io
 import textwrap
 import warnings
+from itertools import zip_longest
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -10,6 +11,7 @@ from PIL import Image
 
 from xaibench.core.batch import Picture
 from xaibench.core.files import replacing
+from xaibench.modalities.image.draw import SIDE
 from xaibench.outputs import words
 from xaibench.outputs.report import render
 
@@ -59,9 +61,17 @@ def text_figure(rows: Rows) -> Figure:
 
 
 def _image_figure(rows: Rows) -> Figure:
-    figure = Figure(figsize=(INCHES * len(rows[0]), (INCHES + 0.5) * len(rows)), layout="constrained")
-    for line, panels in zip(figure.subplots(len(rows), len(rows[0]), squeeze=False), rows, strict=True):
-        for axes, (title, content) in zip(line, panels, strict=True):
+    longest = max(rows, key=len)
+    images = [
+        Image.open(io.BytesIO(content)) if isinstance(content, bytes) else None for _, content in longest
+    ]
+    # Graphs are drawn larger, and with two classes side by side.
+    widths = [max(1, image.width / SIDE) if image else 1 for image in images]
+    height = max([1, *(image.height / SIDE for image in images if image)])
+    figure = Figure(figsize=(INCHES * sum(widths), (INCHES * height + 0.5) * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), len(longest), squeeze=False, width_ratios=widths)
+    for line, panels in zip(grid, rows, strict=True):
+        for axes, (title, content) in zip_longest(line, panels, fillvalue=("", "")):
             axes.set_axis_off()
             axes.set_title(title, fontsize=9, parse_math=False)
             if isinstance(content, bytes):

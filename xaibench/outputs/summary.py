@@ -9,6 +9,7 @@ import pandas as pd
 from xaibench.core.measure import Column
 from xaibench.harness.ranking import verdict
 from xaibench.harness.result import Result
+from xaibench.harness.selection import grouped
 
 ARROWS = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}
 LEGEND = (
@@ -41,6 +42,13 @@ def heading(name: str, column: Column) -> str:
     return name + ARROWS[column.direction]
 
 
+def merits(figures: dict[str, Any]) -> str:
+    """A classifier's accuracy, and its AUC if it has one."""
+    return f"{figures['accuracy']:.1%}" + (
+        "" if figures.get("auc") is None else f" (AUC {figures['auc']:.3f})"
+    )
+
+
 def summarise(facts: dict[str, Any], board: Result) -> Summary:
     columns, table = board.columns, board.leaderboard
     title = (
@@ -49,7 +57,7 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
     if facts["accuracy"] is not None:
         title += f" · accuracy {facts['accuracy']:.1%}"
     if quality := facts["quality"]:
-        accuracies = (f"{name} {figures['accuracy']:.1%}" for name, figures in quality["classifiers"].items())
+        accuracies = (f"{name} {merits(figures)}" for name, figures in quality["classifiers"].items())
         title += f" · on all {quality['test']} test samples: {', '.join(accuracies)}"
     first, column = next(iter(columns.items()))
     order = table[table["metric"] == first].sort_values(
@@ -86,7 +94,7 @@ def _number(value: float) -> str:
 
 
 def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
-    remarks = [f"{sample} was left out: {reason}" for sample, reason in facts["left_out"].items()]
+    remarks = [f"Left out {which}: {reason}" for which, reason in grouped(facts["left_out"])]
     if facts.get("truncated"):
         remarks.append(
             f"{facts['truncated']} of {facts['samples']} samples were cut at {facts['max_tokens']} tokens"

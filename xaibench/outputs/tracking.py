@@ -88,7 +88,8 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
     if facts["accuracy"] is not None:
         metrics.append(("model_accuracy", facts["accuracy"], 0))
     for name, figures in (facts["quality"] or {}).get("classifiers", {}).items():
-        metrics.append((f"{name.replace(' ', '_')}_test_accuracy", figures["accuracy"], 0))
+        known = (figure for figure in ("accuracy", "auc") if figures.get(figure) is not None)
+        metrics += [(f"{name.replace(' ', '_')}_test_{figure}", figures[figure], 0) for figure in known]
     statuses = board.scores.loc[board.scores["method"] == label, "status"]
     parameters: dict[str, Any] = {
         **{name: facts[name] for name in ("dataset", "model", "samples", "features", "baseline", "fill")},

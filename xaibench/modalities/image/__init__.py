@@ -38,7 +38,8 @@ class Images(Modality):
             else f"patch:{math.ceil(max(shape[2:]) / COARSE_GRID)}"
         )
 
-    def baseline(self, x: Tensor, name: str) -> Tensor:
+    def baseline(self, batch: Batch, name: str) -> Tensor:
+        x = batch.x
         if name == "mean":
             return x.mean((2, 3), keepdim=True).expand_as(x).clone()
         if name == "blur":

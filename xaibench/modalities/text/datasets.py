@@ -10,9 +10,8 @@ import numpy as np
 
 from xaibench.core.data import Sample, Text
 from xaibench.core.registry import dataset
-from xaibench.errors import InputError
 from xaibench.modalities.download import find_file, locate
-from xaibench.modalities.records import read_records
+from xaibench.modalities.records import naming, read_records
 from xaibench.modalities.text.files import read_marks, read_texts
 from xaibench.modalities.text.tokens import text_of, whole_texts
 
@@ -38,16 +37,10 @@ def text_file(
     labels: bool = True,
 ) -> list[Sample]:
     """Your CSV, TSV or JSON Lines file at `path`, with a text per row, in any language."""
-    try:
+    with naming("text_file", path, "text"):
         samples = read_texts(
             path, text_column, label_column, pair=pair_column, split=split_column, rationale=rationale_column
         )
-    except InputError as error:
-        if "unknown column 'text'" not in str(error) and "unknown key 'text'" not in str(error):
-            raise
-        raise InputError(
-            f"{error}. Name it: {{name: text_file, path: {path.name}, text_column: ...}}"
-        ) from error
     return samples if labels else [replace(sample, label=None) for sample in samples]
 
 

@@ -61,12 +61,12 @@ class Texts(Modality):
             ..., None
         ]
 
-    def baseline(self, x: Tensor, name: str) -> Tensor:
+    def baseline(self, batch: Batch, name: str) -> Tensor:
         if name not in ("mask", "zero"):
             raise InputError(unknown("text baseline", name, ["mask", "zero"]))
         if name == "zero" or self._stand_in is None:
-            return torch.zeros_like(x)
-        return self.embed(torch.tensor(self._stand_in)).expand_as(x)
+            return torch.zeros_like(batch.x)
+        return self.embed(torch.tensor(self._stand_in)).expand_as(batch.x)
 
     def encoded_by(self, module: nn.Module, batch: Batch) -> Batch:
         assert isinstance(module, Logits)

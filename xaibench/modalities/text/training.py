@@ -1,28 +1,24 @@
 """Trains a built-in text classifier once, and keeps its weights after every epoch."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from xaibench.core.data import Classifier, TrainingSet
-from xaibench.core.digest import digest
-from xaibench.core.files import replacing
-from xaibench.core.seeds import derive_seed, seeded
 from xaibench.core.state import path_digest
 from xaibench.errors import InputError
 from xaibench.modalities.text.networks import Network
 from xaibench.modalities.text.tokens import text_of, whole_texts
 from xaibench.modalities.text.vectors import read_vectors
 from xaibench.modalities.text.words import splitter, words
+from xaibench.modalities.weights import Trained, trained_once
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
 PAD, UNKNOWN, START, SEPARATOR = range(len(SPECIAL))
@@ -49,41 +45,17 @@ def trained(recipe: Recipe, data: TrainingSet, checkpoint: int | None) -> Classi
     """As it was after the epoch `checkpoint`, by default the best one on a held-out tenth of the texts."""
     if checkpoint is not None and checkpoint > recipe.epochs:
         raise InputError(f"checkpoint: training has {recipe.epochs} epochs, not {checkpoint}")
-    code = [
-        Path(__file__).with_name(f"{name}.py").read_bytes()
-        for name in ("networks", "training", "vectors", "words")
-    ]
-    key = digest(
-        replace(recipe, vectors=None), recipe.vectors and path_digest(recipe.vectors), code, torch.__version__
-    )
-    path = data.cache / f"{recipe.kind}-{key}.safetensors"
-    if not _is_whole(path):
-        data.say(f"Training {recipe.kind} on {min(len(data.samples), MOST_TEXTS):,} texts, once.")
-        with seeded(derive_seed(data.seed, "training")), torch.enable_grad():
-            weights, notes = _train(recipe, data)
-        with replacing(path) as temporary:
-            save_file(weights, temporary, {"notes": json.dumps(notes)})
-    with safe_open(path, "pt") as file:
-        notes = json.loads(file.metadata()["notes"])
-        names = file.keys()
-        prefix = f"{notes['best'] if checkpoint is None else checkpoint}/"
-        state = {
-            name.removeprefix(prefix): file.get_tensor(name) for name in names if name.startswith(prefix)
-        }
+    code = [Path(__file__).with_name(f"{name}.py") for name in ("networks", "training", "vectors", "words")]
+    key = replace(recipe, vectors=None), recipe.vectors and path_digest(recipe.vectors)
+    weights, notes = trained_once(recipe.kind, key, code, data, partial(_train, recipe, data))
+    prefix = f"{notes['best'] if checkpoint is None else checkpoint}/"
+    state = {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
     network = Network(recipe.kind, state["embedding.weight"], recipe.layers, recipe.width, len(data.classes))
     network.load_state_dict(state)
     classes = list(map(str, data.classes))
     return Classifier(
         network.eval(), classes=classes, tokenizer=_tokenizer(notes["words"]), max_tokens=recipe.max_tokens
     )
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        with safe_open(path, "pt"):
-            return True
-    except (OSError, SafetensorError):
-        return False
 
 
 def _tokenizer(vocabulary: list[str]) -> Any:
@@ -99,8 +71,9 @@ def _tokenizer(vocabulary: list[str]) -> Any:
     return tokenizer
 
 
-def _train(recipe: Recipe, data: TrainingSet) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def _train(recipe: Recipe, data: TrainingSet) -> Trained:
     samples = data.samples[:MOST_TEXTS]
+    data.say(f"Training {recipe.kind} on {len(samples):,} texts, once.")
     counts = Counter(word for text in whole_texts(samples) for word in words(text))
     vectors = read_vectors(recipe.vectors, counts) if recipe.vectors else {}
     known = [

@@ -1,0 +1,170 @@
+"""The molecular fragments that explanations point to most often (Pope et al. 2019)."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from xaibench.analyses.result import Analysis
+from xaibench.analyses.study import Dataset, Model, open_study
+from xaibench.core.probe import Probe
+from xaibench.errors import InputError, NotApplicable, unknown
+from xaibench.harness.choice import Choice, Spec
+from xaibench.harness.evaluate import attribute
+from xaibench.harness.gallery import class_index
+from xaibench.modalities.graph.draw import molecule_image, molecule_of
+
+PER_ROW = 5
+COLUMNS = ["fragment", "atoms", "explained", "positive", "negative", "explained_share", "positive_share"]
+Seen = tuple[Any, bool, set[str] | None]
+"""A molecule, whether it is of the class, and its explanation's fragments if it is also predicted to be."""
+
+
+def substructures(
+    model: Model,
+    dataset: Dataset,
+    *,
+    method: Spec = "gradcam",
+    target: str | int | None = None,
+    split: Literal["all", "test"] = "all",
+    samples: int | None = None,
+    min_count: int = 11,
+    top: int = 10,
+    **settings: Any,
+) -> Analysis:
+    """Connected atoms with a positive score in true positives, ranked by how often their matches are that.
+
+    `target` is the positive class, by default the last. A fragment needs `min_count` molecules that hold it.
+    """
+    if split not in ("all", "test"):
+        raise InputError(unknown("split", split, ["all", "test"]))
+    if top < 1:
+        raise InputError(f"top must be at least 1, not {top}")
+    opened = open_study(
+        [model], dataset, [method], "molecule", samples=samples, with_training=split == "all", **settings
+    )
+    with opened as study:
+        (board,), (chosen,) = study.boards, study.methods
+        example = board.probe([int(np.argmax(board.sizes))])
+        if example.batch.labels is None:
+            raise InputError(f"true positives need labels, and {board.dataset} has none that fit the model")
+        positive = example.engine.class_count - 1 if target is None else class_index(board, str(target))
+        seen = study.each(board, lambda probe: _look_at(probe, chosen, positive))
+        explanations = [fragments for *_, fragments in seen if fragments is not None]
+        table = _ranked(Counter(fragment for own in explanations for fragment in own), seen, min_count)
+        name = board.class_name(positive)
+        study.notes.append(
+            f"{len(explanations):,} of {len(seen):,} molecules are rightly predicted to be {name}; "
+            f"{len(table):,} of their fragments occur in {min_count} or more molecules."
+        )
+        figure = _figure(table.head(top), f"{board.dataset}: what {chosen.label} shows for {name}")
+        return Analysis("substructures", table, table.head(top), figure, study.remarks)
+
+
+def fragments(molecule: Any, atoms: Iterable[int]) -> set[str]:
+    """The connected parts of two or more of these atoms, as SMILES with every bond written out."""
+    from rdkit import Chem
+
+    part = Chem.RWMol(molecule)
+    for atom in part.GetAtoms():  # the hydrogens that a cut bond leaves are none of the fragment's
+        atom.SetNumExplicitHs(0)
+        atom.SetNumRadicalElectrons(0)
+        atom.SetNoImplicit(True)
+    for index in sorted(set(range(part.GetNumAtoms())) - set(atoms), reverse=True):
+        part.RemoveAtom(index)
+    pieces = Chem.GetMolFrags(part, asMols=True, sanitizeFrags=False) if part.GetNumAtoms() else ()
+    return {_written(piece) for piece in pieces if piece.GetNumAtoms() > 1}
+
+
+def _written(piece: Any) -> str:
+    """Canonical, and valid as a SMARTS pattern too."""
+    from rdkit import Chem
+
+    piece.UpdatePropertyCache(strict=False)
+    symbols = []
+    for atom in piece.GetAtoms():
+        name = atom.GetSymbol().lower() if atom.GetIsAromatic() else atom.GetSymbol()
+        charge = f"{atom.GetFormalCharge():+d}".replace("+1", "+").replace("-1", "-") * bool(
+            atom.GetFormalCharge()
+        )
+        plain = not charge and name in (
+            "B",
+            "C",
+            "N",
+            "O",
+            "P",
+            "S",
+            "F",
+            "Cl",
+            "Br",
+            "I",
+            "c",
+            "n",
+            "o",
+            "s",
+            "p",
+        )
+        symbols.append(name if plain else f"[{name}{charge}]")
+    atoms = list(range(len(symbols)))
+    return Chem.MolFragmentToSmiles(
+        piece, atoms, atomSymbols=symbols, isomericSmiles=False, allBondsExplicit=True
+    )
+
+
+def _look_at(probe: Probe, method: Choice, positive: int) -> list[Seen]:
+    molecules = [molecule_of(graph, None) for graph in probe.batch.sources or []]
+    if None in molecules:
+        raise NotApplicable("it is no molecule whose atoms are the graph's nodes")
+    assert probe.batch.labels is not None
+    labelled = probe.batch.labels == positive
+    found: dict[int, set[str]] = {}
+    if rows := (labelled & (probe.target == positive)).nonzero()[:, 0].tolist():
+        right = probe.take(rows)
+        for row, scores in zip(rows, right.pool(attribute(method, right)).cpu(), strict=True):
+            found[row] = fragments(molecules[row], (scores > 0).nonzero()[:, 0].tolist())
+    return [(molecule, bool(labelled[row]), found.get(row)) for row, molecule in enumerate(molecules)]
+
+
+def _ranked(explained: Counter[str], seen: Sequence[Seen], min_count: int) -> pd.DataFrame:
+    """All counts are of molecules, however often one holds the fragment."""
+    from rdkit import Chem
+    from rdkit.Chem import rdSubstructLibrary as search
+
+    library = search.SubstructLibrary(search.MolHolder(), search.PatternHolder())
+    for molecule, *_ in seen:
+        library.AddMol(molecule)
+    positive, rows = np.array([is_positive for _, is_positive, _ in seen]), []
+    for fragment, count in explained.items():
+        query = Chem.MolFromSmarts(fragment)
+        holders = list(library.GetMatches(query, useChirality=False, numThreads=1, maxResults=len(seen)))
+        if len(holders) >= max(min_count, 1):
+            found = int(positive[holders].sum())
+            shares = count / len(holders), found / len(holders)
+            rows.append((fragment, query.GetNumAtoms(), count, found, len(holders) - found, *shares))
+    order = ["explained_share", "explained", "fragment"]
+    return pd.DataFrame(rows, columns=COLUMNS).sort_values(order, ascending=False, ignore_index=True)
+
+
+def _figure(table: pd.DataFrame, title: str) -> Figure:
+    from rdkit import Chem
+
+    lines = max(1, -(-len(table) // PER_ROW))
+    figure = Figure(figsize=(2.5 * PER_ROW, 0.4 + 2.5 * lines), layout="constrained")
+    figure.suptitle(title if len(table) else f"{title}: no fragment is common enough")
+    panels = figure.subplots(lines, PER_ROW, squeeze=False).flatten()
+    for axes in panels:
+        axes.set_axis_off()
+    for place, (axes, row) in enumerate(zip(panels, table.itertuples(), strict=False), 1):
+        fragment = Chem.MolFromSmiles(row.fragment, sanitize=False)
+        for atom in fragment.GetAtoms():
+            atom.SetNoImplicit(True)
+        fragment.UpdatePropertyCache(strict=False)
+        axes.imshow(molecule_image(fragment, size=(280, 210), whole=False))
+        holders = row.positive + row.negative
+        axes.set_title(
+            f"{place}. explains {row.explained} of {holders}\n{row.positive_share:.0%} positive", size=10
+        )
+    return figure

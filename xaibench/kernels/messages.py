@@ -1,0 +1,85 @@
+"""Finds message passing in a trace, and rewrites it as (A H) W + b: a sparse product, then a dense layer."""
+
+from typing import Any
+
+from torch import Tensor, fx
+
+from xaibench.kernels import operations as ops
+from xaibench.kernels.adjacency import Adjacency, aggregate
+from xaibench.kernels.capture import append, aten
+
+
+def fuse(graph: fx.Graph, x: fx.Node) -> None:
+    signals = _signals(graph, x)
+    for node in list(graph.nodes):
+        if node.target == aten.scatter_add.default and node in signals:
+            _fuse_sum(node, signals)
+        elif node.target == aten.scatter_reduce.two and _is(node.args[3], aten.detach):
+            # A softmax over edges subtracts a maximum. It cancels, but DeepLIFT must see it change.
+            node.update_arg(3, node.args[3].args[0])
+    _share_repeats(graph, _signals(graph, x))
+
+
+def _signals(graph: fx.Graph, x: fx.Node) -> set[fx.Node]:
+    """The values that depend on x's, and not only on its shape."""
+    found = {x}
+    for node in graph.nodes:
+        kind = getattr(node.target, "overloadpacket", None)
+        reads = node.all_input_nodes[: 1 if kind in ops.IMITATIONS else None]
+        if (kind == aten.detach or kind not in ops.BLANKS | {aten.sym_size}) and found.intersection(reads):
+            found.add(node)
+    return found
+
+
+def _fuse_sum(total: Any, signals: set[fx.Node]) -> None:
+    zeros, axis, index, values = total.args
+    by_row = _is(index, aten.expand_as, aten.expand) and _is_column(index.args[0])
+    if not (by_row and axis in (0, -2) and _is(zeros, aten.new_zeros, aten.zeros)):
+        return
+    source = weight = None
+    if _is(values, aten.mul):
+        for factor, other in (values.args, values.args[::-1]):
+            if factor not in signals and _is_column(factor) and other in signals:
+                weight, values = factor, other
+    if _is(values, aten.index_select) and values.args[1] in (0, -2):
+        values, _, source = values.args
+    adjacency = append(total, Adjacency, (source, index.args[0], weight, zeros.args[-1][0]))
+    if source is not None and _is(values, aten.linear) and all(bias is None for bias in values.args[2:]):
+        _put_layer_last(total, values, adjacency)
+    else:
+        total.target, total.args = aggregate, (values, adjacency)
+
+
+def _put_layer_last(total: Any, layer: Any, adjacency: fx.Node) -> None:
+    """A (H W) + b, as in GCNConv. In the other order, rules see the layer with its bias and BatchNorm."""
+    summed = append(total, aggregate, (layer.args[0], adjacency))
+    total.target, total.args = layer.target, (summed, layer.args[1])
+    total.meta["nn_module_stack"] = layer.meta["nn_module_stack"]
+    for reader in list(total.users) if len(total.users) == 1 else []:
+        bias = reader.args[-1]
+        is_bias = getattr(bias, "op", None) == "placeholder" and bias.meta["val"].shape == _shape(total)[1:]
+        if _is(reader, aten.add) and reader.args[0] is total and is_bias and not reader.kwargs:
+            reader.target, reader.args, reader.meta = total.target, (*total.args, bias), total.meta
+
+
+def _share_repeats(graph: fx.Graph, signals: set[fx.Node]) -> None:
+    """Each layer normalises the same edges again."""
+    first: dict[Any, fx.Node] = {}
+    for node in graph.nodes:
+        if node.op == "call_function" and node not in signals:
+            same = first.setdefault((node.target, repr((node.args, node.kwargs))), node)
+            if same is not node:
+                node.replace_all_uses_with(same)
+
+
+def _is(node: Any, *kinds: object) -> bool:
+    return isinstance(node, fx.Node) and getattr(node.target, "overloadpacket", None) in kinds
+
+
+def _is_column(node: Any) -> bool:
+    return isinstance(node, fx.Node) and len(shape := _shape(node)) == 2 and shape[0] > 1 == shape[1]
+
+
+def _shape(node: fx.Node) -> tuple[int, ...]:
+    value = node.meta.get("val")
+    return value.shape if isinstance(value, Tensor) else ()

@@ -1,0 +1,31 @@
+"""Labels and splits, as people write them in a table."""
+
+import re
+from typing import Literal
+
+from xaibench.errors import InputError, unknown
+
+Split = Literal["train", "test"]
+SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing", "dev", "val", "valid", "validation"), "test"),
+}
+_NO_VALUE = re.compile(r"nan|[-+]?inf|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE]\+?\d\d?)?")
+
+
+def read_label(cell: str | None) -> str | None:
+    """One spelling per class, whatever its letter case or a spreadsheet's way with numbers."""
+    if not cell or _NO_VALUE.fullmatch(cell):
+        return None
+    if _NUMBER.fullmatch(cell):
+        return f"{float(cell.replace(',', '.')):.15g}"
+    return cell.lower()
+
+
+def read_split(cell: str) -> Split:
+    if cell.casefold() not in SPLITS:
+        raise InputError(
+            unknown("split", cell, SPLITS) if cell else "its split is blank; write train or test"
+        )
+    return SPLITS[cell.casefold()]

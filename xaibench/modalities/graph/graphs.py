@@ -1,0 +1,116 @@
+"""One graph, checked: what xaibench keeps of a PyTorch Geometric `Data` object."""
+
+import sys
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from xaibench.core.digest import digest
+from xaibench.errors import NotApplicable
+from xaibench.modalities.graph import symmetry
+
+_OWN = {"x", "edge_index", "y", "node_mask", "edge_mask", "batch", "ptr"}
+
+
+def is_pyg(value: object) -> bool:
+    """A graph, a batch of them or a data set. Without importing the library, which takes seconds."""
+    library = sys.modules.get("torch_geometric.data")
+    return library is not None and isinstance(value, library.Data | library.HeteroData | library.Dataset)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    x: Tensor  # [nodes, channels]
+    edges: Tensor  # [2, edges]
+    attributes: dict[str, Tensor] = field(default_factory=dict)  # further ones, which a model may read
+    truth: Tensor | None = None  # 1 for each node that is known to matter
+    names: list[str] | None = None
+    smiles: str | None = None
+    flat: bool = False  # x came as [nodes]
+
+    @classmethod
+    def of(cls, data: Any) -> Self:
+        if not is_pyg(data) or not hasattr(type(data), "edge_index"):
+            raise NotApplicable(f"it is a {type(data).__name__}, not a Data object with one type of node")
+        given = data.to_dict()
+        x, edges = given.get("x"), given.get("edge_index")
+        if not isinstance(x, Tensor) or x.layout != torch.strided or x.ndim not in (1, 2):
+            raise NotApplicable("its `x` must be a dense tensor of node features, [nodes, channels]")
+        if not x.numel():
+            raise NotApplicable("it has no nodes" if not len(x) else "its nodes have no features")
+        if not x.isfinite().all():
+            raise NotApplicable("it holds NaN or infinity")
+        if edges is None and given.keys() & {"adj", "adj_t"}:
+            raise NotApplicable("its edges must be an `edge_index`, not a matrix")
+        others = {k: v.detach().cpu() for k, v in given.items() if k not in _OWN and isinstance(v, Tensor)}
+        truth, names, smiles = map(given.get, ("node_mask", "node_names", "smiles"))
+        if truth is not None and (truth := torch.as_tensor(truth)).shape[:1] != x.shape[:1]:
+            raise NotApplicable(f"its node_mask has shape {list(truth.shape)}, for {len(x)} nodes")
+        return cls(
+            x.detach().cpu().reshape(len(x), -1),
+            _checked(edges, len(x)),
+            others,
+            None if truth is None else truth.cpu().reshape(len(x), -1).any(1).float(),
+            list(map(str, names)) if isinstance(names, list | tuple) and len(names) == len(x) else None,
+            smiles if isinstance(smiles, str) else None,
+            flat=x.ndim == 1,
+        )
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def level_of(self, name: str) -> str | None:
+        """Whether an attribute has a row per "edge" or per "node", or one for the "graph"."""
+        rows = self.attributes[name].shape[:1] or (1,)
+        if "index" in name:  # PyG renumbers these in a batch, by rules of each Data class's own
+            return None
+        if rows == self.edges.shape[1:] and ("edge" in name or rows not in ((len(self),), (1,))):
+            return "edge"
+        return "node" if rows == (len(self),) else "graph" if rows == (1,) else None
+
+    def rewired(self, nodes: int, edges: Tensor, start: int) -> Self:
+        """Another graph of this kind: its features and attributes repeat these from row `start`."""
+
+        def repeated(values: Tensor, level: str | None) -> Tensor:
+            count = {"node": nodes, "edge": edges.shape[1]}.get(level or "")
+            if count is None:
+                return values
+            if not len(values):
+                return values.new_zeros(count, *values.shape[1:])
+            return values[torch.arange(start, start + count) % len(values)]
+
+        attributes = {name: repeated(value, self.level_of(name)) for name, value in self.attributes.items()}
+        return replace(
+            self, x=repeated(self.x, "node"), edges=edges, attributes=attributes, truth=None, names=None
+        )
+
+    @property
+    def content(self) -> str:
+        return digest(self.x, self.edges, self.attributes, self.truth, self.names, self.smiles)
+
+    @property
+    def fingerprint(self) -> str:
+        """The same under any numbering of the nodes."""
+        return symmetry.fingerprint(self.x, self.edges)
+
+    @cached_property
+    def places(self) -> Tensor:
+        return symmetry.places(self.x, self.edges)
+
+
+def _checked(edges: Any, nodes: int) -> Tensor:
+    if edges is None or (isinstance(edges, Tensor) and not edges.numel()):
+        return torch.zeros(2, 0, dtype=torch.long)
+    plain = isinstance(edges, Tensor) and edges.layout == torch.strided and not edges.is_floating_point()
+    if not plain or edges.ndim != 2 or len(edges) != 2:
+        raise NotApplicable("its edge_index must be a tensor of integers, [2, edges]")
+    edges = getattr(edges, "as_tensor", lambda: edges)().cpu().long()  # PyG's EdgeIndex wraps one
+    lowest, highest = map(int, edges.aminmax())
+    if lowest < 0 or highest >= nodes:
+        raise NotApplicable(
+            f"an edge names node {lowest if lowest < 0 else highest}, but its nodes are 0 to {nodes - 1}"
+        )
+    return edges
