@@ -27,6 +27,16 @@ HEADINGS = [
 ]  # fmt: skip
 
 
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|" + "---|" * len(cells))
+
+
 def seconds(work: Callable[[], object]) -> float:
     synchronise = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     synchronise()

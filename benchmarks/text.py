@@ -14,7 +14,7 @@ from torch import Tensor
 
 import xaibench
 from benchmarks.references import best_erasure, erasure_reward, objective, sigma_by_adam
-from benchmarks.speed import seconds
+from benchmarks.speed import heading, row, seconds
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.hidden import HiddenState
 from xaibench.core.registry import REGISTRY
@@ -28,16 +28,6 @@ T = TypeVar("T")
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = whole_texts(sentences())
 BRUTE_FORCE_WORDS = 10
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|" + "---|" * len(cells))
 
 
 def load(random_weights: bool, device: torch.device) -> tuple[Any, Any]:

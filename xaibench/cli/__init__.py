@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import sys
+import warnings
 from enum import StrEnum
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -194,6 +195,7 @@ def ui(out: Out = Path("results"), port: int = server.UI_PORT) -> None:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a legacy code page has no arrows
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG calls it on import
     try:
         app()
     except (InputError, PublishError) as error:

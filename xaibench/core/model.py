@@ -103,8 +103,11 @@ class Model:
             anatomy = first[1] if first else self._examine(x, context, batch.lengths)
             stretch = x.shape[1] / first[0].x.shape[1] if first else 1
             chunk = chunk_size(self.device, anatomy.largest_bytes * stretch, anatomy.total_bytes * stretch)
-            precision = self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES else "float32"
             feed = self.module.feed
+            # Graphs differ too much for a check on one of them to vouch for bfloat16.
+            precision = (
+                self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES and not feed.packs else "float32"
+            )
             tracer = partial(feed.trace, self.module, x, context, ragged and not first)
             with _blaming_the_model(x):
                 engine = Engine(self.module, x, context, feed.most_rows or chunk, precision, tracer)

@@ -34,8 +34,8 @@ def blocks(rows: int, repeats: int, chunk: int) -> Iterator[tuple[slice, slice]]
     return product(slices(rows, max(1, chunk // repeats)), slices(repeats, chunk))
 
 
-def repeat(tensor: Tensor, times: int) -> Tensor:
-    return tensor.repeat_interleave(times, dim=0)
+def tile(tensor: Tensor, times: int) -> Tensor:
+    return tensor.repeat(times, *[1] * (tensor.ndim - 1))
 
 
 def take(context: dict[str, Tensor], rows: slice | Tensor | list[int]) -> dict[str, Tensor]:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xaibench.kernels.blocks import blocks, repeat
+from xaibench.kernels.blocks import slices, take, tile
 from xaibench.kernels.capture import Context
 
+FUSED_ABOVE = 2**14  # elements per step, from which fused updates beat a product and a reduction
 Quadrature = Literal["gauss_legendre", "midpoint", "trapezoid"]
 Gradient = Callable[[Tensor, Context, Tensor], Tensor]
 """`gradient(x, context, target)` of each row's target logit."""
@@ -35,19 +36,19 @@ def path_gradient(
     gradient: Gradient, start: Tensor, end: Tensor, context: Context, target: Tensor, rule: Tensor, chunk: int
 ) -> Tensor:
     """The weighted mean gradient between `start` and `end`, evaluating `chunk` points at a time."""
-    points, weights = rule.to(end).reshape(2, 1, -1, *[1] * (end.ndim - 1))
+    points, weights = rule.to(end).reshape(2, -1, *[1] * end.ndim)
     total = torch.zeros_like(end)
-    for rows, steps in blocks(len(end), rule.shape[1], chunk):
-        path = torch.lerp(start[rows, None], end[rows, None], points[:, steps])
-        count = path.shape[1]
-        repeated = {name: repeat(value[rows], count) for name, value in context.items()}
-        gradients = gradient(path.flatten(0, 1), repeated, repeat(target[rows], count))
-        gradients = gradients.to(end.dtype).unflatten(0, (-1, count))
-        if (
-            count > len(path) and end.is_cpu
-        ):  # on large inputs, a few fused updates beat a product and a reduction
-            for step, weight in enumerate(rule[1, steps].tolist()):
-                total[rows].add_(gradients[:, step], alpha=weight)
-        else:
-            total[rows] += (gradients * weights[:, steps]).sum(1)
+    # Calls take many samples and few steps, so that they share one context and what follows from it.
+    for rows in slices(len(end), chunk):
+        own, repeated = take(context, rows), {}
+        for steps in slices(len(points), chunk // (rows.stop - rows.start)):
+            path = torch.lerp(start[rows], end[rows], points[steps])
+            if (count := len(path)) not in repeated:
+                repeated[count] = {name: tile(v, count) for name, v in own.items()}, tile(target[rows], count)
+            gradients = gradient(path.flatten(0, 1), *repeated[count]).to(end.dtype).unflatten(0, (count, -1))
+            if end.is_cpu and path[0].numel() > FUSED_ABOVE:
+                for part, weight in zip(gradients, rule[1, steps].tolist(), strict=True):
+                    total[rows].add_(part, alpha=weight)
+            else:
+                total[rows] += (gradients * weights[steps]).sum(0)
     return total

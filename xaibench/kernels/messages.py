@@ -5,49 +5,51 @@ from typing import Any
 from torch import Tensor, fx
 
 from xaibench.kernels import operations as ops
-from xaibench.kernels.adjacency import Adjacency, aggregate
+from xaibench.kernels.adjacency import Adjacency, aggregate, attend
 from xaibench.kernels.capture import append, aten
 
 
 def fuse(graph: fx.Graph, x: fx.Node) -> None:
-    signals = _signals(graph, x)
+    signals = ops.dependents(graph.nodes, x)
     for node in list(graph.nodes):
         if node.target == aten.scatter_add.default and node in signals:
             _fuse_sum(node, signals)
+        elif (
+            _is(node, aten.new_zeros, aten.new_ones) and node.args[0].meta["val"].dtype == x.meta["val"].dtype
+        ):
+            node.update_arg(0, x)  # or the messages would be made just for their type
         elif node.target == aten.scatter_reduce.two and _is(node.args[3], aten.detach):
             # A softmax over edges subtracts a maximum. It cancels, but DeepLIFT must see it change.
             node.update_arg(3, node.args[3].args[0])
-    _share_repeats(graph, _signals(graph, x))
-
-
-def _signals(graph: fx.Graph, x: fx.Node) -> set[fx.Node]:
-    """The values that depend on x's, and not only on its shape."""
-    found = {x}
-    for node in graph.nodes:
-        kind = getattr(node.target, "overloadpacket", None)
-        reads = node.all_input_nodes[: 1 if kind in ops.IMITATIONS else None]
-        if (kind == aten.detach or kind not in ops.BLANKS | {aten.sym_size}) and found.intersection(reads):
-            found.add(node)
-    return found
+    _share_repeats(graph, ops.dependents(graph.nodes, x))
 
 
 def _fuse_sum(total: Any, signals: set[fx.Node]) -> None:
     zeros, axis, index, values = total.args
-    by_row = _is(index, aten.expand_as, aten.expand) and _is_column(index.args[0])
-    if not (by_row and axis in (0, -2) and _is(zeros, aten.new_zeros, aten.zeros)):
+    by_row = _is(index, aten.expand_as, aten.expand) and _shape(index.args[0])[1:] in ((1,), (1, 1))
+    if not (by_row and _is_first(axis, total) and _is(zeros, aten.new_zeros, aten.zeros)):
         return
     source = weight = None
     if _is(values, aten.mul):
         for factor, other in (values.args, values.args[::-1]):
-            if factor not in signals and _is_column(factor) and other in signals:
+            if _shape(factor) == (*_shape(values)[:-1], 1) and other in signals:
                 weight, values = factor, other
-    if _is(values, aten.index_select) and values.args[1] in (0, -2):
+                break
+    if _is(values, aten.index_select) and _is_first(values.args[1], values):
         values, _, source = values.args
-    adjacency = append(total, Adjacency, (source, index.args[0], weight, zeros.args[-1][0]))
-    if source is not None and _is(values, aten.linear) and all(bias is None for bias in values.args[2:]):
-        _put_layer_last(total, values, adjacency)
+
+    def adjacency(fixed_weight: fx.Node | None) -> fx.Node:
+        return append(total, Adjacency, (source, index.args[0], fixed_weight, zeros.args[-1][0]))
+
+    if len(_shape(total)) == 3:
+        if weight in signals:
+            total.target, total.args = attend, (values, weight, adjacency(None))
+    elif weight in signals:
+        return
+    elif source is not None and _is(values, aten.linear) and all(bias is None for bias in values.args[2:]):
+        _put_layer_last(total, values, adjacency(weight))
     else:
-        total.target, total.args = aggregate, (values, adjacency)
+        total.target, total.args = aggregate, (values, adjacency(weight))
 
 
 def _put_layer_last(total: Any, layer: Any, adjacency: fx.Node) -> None:
@@ -76,10 +78,10 @@ def _is(node: Any, *kinds: object) -> bool:
     return isinstance(node, fx.Node) and getattr(node.target, "overloadpacket", None) in kinds
 
 
-def _is_column(node: Any) -> bool:
-    return isinstance(node, fx.Node) and len(shape := _shape(node)) == 2 and shape[0] > 1 == shape[1]
+def _is_first(axis: int, node: fx.Node) -> bool:
+    return axis % len(_shape(node)) == 0
 
 
-def _shape(node: fx.Node) -> tuple[int, ...]:
-    value = node.meta.get("val")
+def _shape(node: Any) -> tuple[int, ...]:
+    value = node.meta.get("val") if isinstance(node, fx.Node) else None
     return value.shape if isinstance(value, Tensor) else ()

@@ -1,8 +1,11 @@
 """ATen operations by what they do to their inputs. Rules are chosen from these classes."""
 
 import operator
+from collections.abc import Iterable
 
-from xaibench.kernels.adjacency import aggregate
+from torch import fx
+
+from xaibench.kernels.adjacency import aggregate, attend
 from xaibench.kernels.capture import aten
 
 
@@ -39,7 +42,7 @@ EDGE_SUMS = {aggregate} | _named("scatter_add index_add")
 MIXTURES = AVERAGES | CUBIC_RESAMPLINGS | SUMS | EDGE_SUMS
 SCALINGS = _named("mul div neg")
 # Linear in each argument: with a constant or context as the other, they are plain linear maps.
-CONTRACTIONS = _named("matmul bmm mm einsum linear conv1d conv2d conv3d")
+CONTRACTIONS = {attend} | _named("matmul bmm mm einsum linear conv1d conv2d conv3d")
 
 # Element-wise functions.
 GATES = _named("sigmoid hardsigmoid")
@@ -53,3 +56,15 @@ ELEMENT_WISE = GATES | SCALES | ACTIVATIONS
 # These take only a shape or a type from their last tensor argument.
 IMITATIONS = _named("reshape_as view_as expand_as type_as")
 BLANKS = _named("detach zeros_like ones_like empty_like full_like new_zeros new_ones new_empty new_full")
+
+
+def dependents(nodes: Iterable[fx.Node], x: fx.Node) -> set[fx.Node]:
+    """The nodes that depend on x's values, and not only on its shape."""
+    found, by_shape = {x}, BLANKS - {aten.detach} | {aten.sym_size}
+    for node in nodes:
+        kind = getattr(node.target, "overloadpacket", None)
+        if kind not in by_shape and found.intersection(
+            node.all_input_nodes[: 1 if kind in IMITATIONS else None]
+        ):
+            found.add(node)
+    return found

@@ -42,6 +42,9 @@ class Program:
         for node, reader in last_readers.items():
             reader.expired.append(node)
         _reuse_memory(self.steps)
+        varying = ops.dependents(trace.operations, trace.x)
+        self._steady = {step for step in self.steps if step.node not in varying}
+        self._last: tuple[Context | None, dict[Step, Any]] = None, {}
 
     @property
     def is_mirrored(self) -> bool:
@@ -94,7 +97,10 @@ class Program:
     ) -> tuple[Tensor, list[tuple[Step, Backward]]]:
         values: dict[fx.Node, Any] = {node: context[name] for name, node in self.trace.context.items()}
         values[start] = x
-        tape = []
+        # What depends on the context alone, such as a graph's normalised edges, is kept while that stays.
+        if context is not self._last[0]:
+            self._last = context, {}
+        tape, known = [], self._last[1]
         for step in self.steps:
             if end in values:
                 break
@@ -104,6 +110,10 @@ class Program:
                 inputs = [values[node] for node in step.inputs]
                 values[step.node], backward = rules[step](partial(step.call, values), *inputs)
                 tape.append((step, backward))
+            elif step in self._steady:
+                if step not in known:
+                    known[step] = step.call(values)
+                values[step.node] = known[step]
             else:
                 values[step.node] = step.call(values)
             for node in step.expired:

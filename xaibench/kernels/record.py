@@ -31,10 +31,13 @@ def record(module: nn.Module, examples: Sequence[Example]) -> Trace:
         raise NotApplicable(
             f"the model fails on a graph with a loop and a lone node ({describe(error)})"
         ) from error
-    _generalise(first, second)
-    for node in list(first.graph.nodes):
-        simplify(node)
-    messages.fuse(first.graph, first.x)
+    try:
+        _generalise(first, second)
+        for node in list(first.graph.nodes):
+            simplify(node)
+        messages.fuse(first.graph, first.x)
+    except (RuntimeError, IndexError, TypeError) as error:
+        raise NotApplicable(f"the model's operations cannot be followed ({describe(error)})") from error
     output = first.graph.output_node().all_input_nodes[0]
     return Trace(needed_for(output), first.x, first.context, output, first.weights, first.constants)
 

@@ -66,10 +66,13 @@ class GraphFeed(Feed):
         nodes = context["nodes"]
         numbers = (nodes.flatten().cumsum(0).view_as(nodes) - 1).masked_fill(~nodes, -1)
         ends = nn.functional.pad(numbers, (1, 0), value=-1).gather(1, context["edges"].flatten(1) + 1)
-        ends = ends.reshape(-1, 2).T
-        kept = {"node": nodes.flatten().nonzero()[:, 0], "edge": (ends.amin(0) >= 0).nonzero()[:, 0]}
+        ends = ends.reshape(-1, 2)
+        kept = {
+            "node": nodes.flatten().nonzero()[:, 0],
+            "edge": (ends[:, 0].minimum(ends[:, 1]) >= 0).nonzero()[:, 0],
+        }
         fields: dict[str, Any] = {
-            "edge_index": ends.index_select(1, kept["edge"]),
+            "edge_index": ends.index_select(0, kept["edge"]).T.contiguous(),
             "batch": kept["node"] // nodes.shape[1],
             "ptr": nn.functional.pad(nodes.sum(1).cumsum(0), (1, 0)),
         }
