@@ -23,8 +23,9 @@ lint: $(VENV)/.installed-dev
 speed: $(VENV)/.installed-dev
 	@$(BIN)/python -m benchmarks.speed $(if $(data),--data "$(data)") $(args)
 	@$(BIN)/python -m benchmarks.text --parts captum
+	@$(BIN)/python -m benchmarks.graphs
 
-# For a GPU machine without network that has torch, timm and the scientific stack: `make gpu-wheels`
+# For a GPU machine without network that has torch, timm, PyG and the scientific stack: `make gpu-wheels`
 # here, copy the checkout with .wheels/, and `make gpu` there.
 gpu_python ?= 3.12
 GPU_PYTHON := PYTHONPATH=.wheels/site $(PYTHON)
@@ -32,7 +33,7 @@ gpu-wheels: $(VENV)/.installed-dev
 	rm -rf .wheels
 	$(BIN)/pip download --no-deps --only-binary=:all: --python-version $(gpu_python) -d .wheels \
 	  --platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64 \
-	  $$($(BIN)/pip freeze | grep -iE '^(annotated.types|captum|platformdirs|pydantic(.core)?|pytest.xdist|ruamel.yaml|shap|slicer|typing.(extensions|inspection)|zennit)==')
+	  $$($(BIN)/pip freeze | grep -iE '^(annotated.types|captum|platformdirs|pydantic(.core)?|pytest.xdist|rdkit|ruamel.yaml|shap|slicer|typing.(extensions|inspection)|zennit)==')
 	$(BIN)/pip wheel --no-deps -w .wheels lime
 
 gpu:
@@ -40,6 +41,7 @@ gpu:
 	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest -q -p no:benchmark -n logical --maxprocesses 12 tests/test_gpu.py
 	$(GPU_PYTHON) -m benchmarks.speed --random-weights --repeats 3 --models resnet18,resnet50,vgg16 $(args)
 	$(GPU_PYTHON) -m benchmarks.text --random-weights --parts captum
+	$(GPU_PYTHON) -m benchmarks.graphs --repeats 1 --models gcn,GAT
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

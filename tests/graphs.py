@@ -1,5 +1,7 @@
 """Small graph classifiers as users write them, and graphs for them."""
 
+import random
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -129,3 +131,16 @@ def logits_of(model, graph, x=None):
 def graph_explainer(model, name, **options):
     quick = {"epochs": 5} if name == "pyg_gnn_explainer" else {}
     return explainer(model, name, **{"background": some_graphs(), **quick, **options})
+
+
+def scenes(count):
+    """In Visual Genome's format. Besides a keyword, a scene holds things that go with its class."""
+    chance, listed = random.Random(0), []
+    kinds = [("kitchen", "cup", "chair", "lamp"), ("sky", "tree", "car", "cloud")]
+    for number in range(count):
+        keyword, *things = kinds[number % 2]
+        names = [keyword, *chance.choices(things, k=2), *chance.choices(["man", "dog", "bag", "hat"], k=5)]
+        objects = [{"object_id": at, "names": [name]} for at, name in enumerate(names)]
+        links = [{"subject_id": at, "object_id": chance.randrange(8)} for at in range(8)]
+        listed.append({"image_id": number, "objects": objects, "relationships": links})
+    return listed

@@ -8,6 +8,7 @@ import torch
 from pandas.testing import assert_frame_equal
 
 import xaibench
+from tests.graphs import graph_explainer, graph_model, random_graph, some_graphs
 from tests.networks import distance, mlp, plain_cnn
 from tests.test_methods import METHODS, explainer
 from tests.texts import BACKGROUND, BAD, GOOD, TEXTS, reviews, save_rows, text_model
@@ -52,6 +53,28 @@ def test_word_scores_agree(name, kind):
         return torch.cat([text.scores for text in explain(TEXTS[:2])])
 
     assert_same(scores, name)
+
+
+@pytest.mark.parametrize("kind", ["paper", "gin", "sage", "gat", "edges"])
+@pytest.mark.parametrize("name", METHODS)
+def test_node_maps_agree(name, kind):
+    def maps(device):
+        options = {"samples": 80} if name == "shap_kernel" else {}
+        explain = graph_explainer(graph_model(kind), name, device=device, **options)
+        return torch.cat([explain(some_graphs(), 1) for _ in range(replay.CALLS_BEFORE_CAPTURE + 2)][-1])
+
+    assert_same(maps, name)
+
+
+def test_a_molecule_suite_agrees(tmp_path):
+    pytest.importorskip("rdkit")
+    (tmp_path / "suite.yaml").write_text(
+        "{datasets: [benzene], models: [{name: gcn, widths: [16, 16], epochs: 1}], samples: 8, methods: [cam]}"
+    )
+    cpu, gpu = (xaibench.run("suite.yaml", metrics=["auroc"], device=d, track=False) for d in ("cpu", "cuda"))
+    assert not gpu.failed and len(gpu.pictures) == 12
+    assert gpu.manifest["boards"][0]["accuracy"] == cpu.manifest["boards"][0]["accuracy"]
+    np.testing.assert_allclose(gpu.scores["value"], cpu.scores["value"], atol=0.05)  # twin atoms nearly tie
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("ig", 0.01), ("lrp", 0.02)])
@@ -99,11 +122,14 @@ class Cube(torch.nn.Module):
         return x**3
 
 
-@pytest.mark.parametrize("kind", ["image", "distilbert", "lstm"])
+@pytest.mark.parametrize("kind", ["image", "distilbert", "lstm", "graph"])
 def test_metrics_agree(kind, cnn, images):
     metrics = [item.name for item in listings() if item.kind == "metric"]
     if kind == "image":
         model, inputs, options = cnn, images, {"features": "slic:9"}
+    elif kind == "graph":
+        inputs = [random_graph(nodes, nodes, node_mask=torch.arange(nodes) < 3) for nodes in (6, 9, 40)]
+        model, options = graph_model("gcn"), {"fill": "delete"}
     else:
         model, tokenizer = text_model(kind)
         inputs = [Text(text, rationale=[word in GOOD + BAD for word in text.split()]) for text in TEXTS]

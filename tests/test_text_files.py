@@ -2,10 +2,7 @@
 
 import gzip
 import json
-import threading
 import zipfile
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 import torch
@@ -106,16 +103,6 @@ def test_vectors_are_read_for_the_wanted_words(tmp_path):
     (tmp_path / "a.vec").write_text("good 1 2\nbad 1\n")
     with pytest.raises(InputError, match=r"a.vec:2: .*expected 2 finite numbers"):
         read_vectors(tmp_path / "a.vec", {"good", "bad"})
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    (tmp_path / "site").mkdir()
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")) as site:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{site.server_port}"
-        site.shutdown()
 
 
 def test_a_public_set_is_downloaded_once_or_its_place_is_named(server, tmp_path, monkeypatch):

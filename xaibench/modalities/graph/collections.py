@@ -1,11 +1,13 @@
 """Data sets of general graphs: TUDataset archives, and those of PyTorch Geometric."""
 
+import inspect
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -33,7 +35,12 @@ def tu_dataset(
         raise InputError(f"there is no file or folder {path}")
     with tempfile.TemporaryDirectory() as unpacked:
         if path.is_file():
-            shutil.unpack_archive(path, unpacked, "zip")
+            try:
+                shutil.unpack_archive(path, unpacked, "zip")
+            except (shutil.ReadError, BadZipFile) as error:
+                raise InputError(
+                    f"{path} is no whole zip archive; pass one, or the folder of its files"
+                ) from error
         found = [p for p in Path(unpacked if path.is_file() else path).rglob("*_A.txt") if p.name[0] != "."]
         if len(found) != 1:
             raise InputError(f"{path} must hold one NAME_A.txt, the edges of a TUDataset, not {len(found)}")
@@ -64,8 +71,6 @@ def pyg(
     labels: bool = True,
 ) -> list[Sample]:
     """A class of torch_geometric.datasets, with its `arguments`. `task` picks one column of its labels."""
-    import inspect
-
     from torch_geometric import datasets
 
     if dataset not in datasets.__all__:
