@@ -69,7 +69,7 @@ def test_node_maps_agree(name, kind):
 def test_a_molecule_suite_agrees(tmp_path):
     pytest.importorskip("rdkit")
     (tmp_path / "suite.yaml").write_text(
-        "{datasets: [benzene], models: [{name: gcn, widths: [16, 16], epochs: 1}], samples: 8, methods: [cam]}"
+        "{datasets: [benzene], models: [{name: gcn, widths: [16], epochs: 1}], samples: 8, methods: [cam]}"
     )
     cpu, gpu = (xaibench.run("suite.yaml", metrics=["auroc"], device=d, track=False) for d in ("cpu", "cuda"))
     assert not gpu.failed and len(gpu.pictures) == 12

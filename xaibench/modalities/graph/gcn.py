@@ -14,12 +14,14 @@ from xaibench.core.data import Classifier, Sample, TrainingSet
 from xaibench.core.parameters import Count
 from xaibench.core.registry import model
 from xaibench.errors import InputError
+from xaibench.modalities.classes import auc
 from xaibench.modalities.graph.graphs import Graph, is_pyg
 from xaibench.modalities.graph.molecules import Molecule
 from xaibench.modalities.weights import Trained, trained_once
 
 BATCH = 32
 FEWEST_STEPS = 8  # per epoch
+PATIENCE = 40  # epochs without a gain
 
 
 @model("gcn")
@@ -27,7 +29,7 @@ def gcn(
     training_set: TrainingSet,
     *,
     widths: Annotated[list[Count], MinLen(1)] = [128, 256, 512],  # noqa: B006
-    epochs: Count = 50,
+    epochs: Count = 100,
     learning_rate: Annotated[float, Gt(0)] = 0.001,
 ) -> Classifier:
     """The graph convolutional network of Pope et al., trained on first use."""
@@ -61,31 +63,35 @@ def _graph(sample: Sample) -> Graph:
     return Graph.of(sample.data)
 
 
-def _fit(
-    network: nn.Module, graphs: list[Graph], targets: Tensor, epochs: int, rate: float
-) -> dict[str, Tensor]:
-    """The weights of the epoch that does best on a tenth of the graphs. Classes count equally."""
+def _fit(network: Any, graphs: list[Graph], targets: Tensor, epochs: int, rate: float) -> dict[str, Tensor]:
+    """The weights of the epoch with the best AUC on a tenth of the graphs. Classes count equally."""
     held, learned = torch.randperm(len(graphs)).tensor_split([max(1, len(graphs) // 10)])
-    weights = 1 / targets.bincount(minlength=network.get_submodule("classifier").out_features).clamp(min=1)
+    weights = 1 / targets.bincount(minlength=network.classifier.out_features).clamp(min=1)
+    weights /= weights[targets].mean()
     optimiser = torch.optim.Adam(network.parameters(), rate, fused=True)
-    best, least = network.state_dict(), torch.inf
+    size = max(1, min(BATCH, len(learned) // FEWEST_STEPS))
+    best, best_merit, best_epoch = {}, (-torch.inf, 0.0), 0
 
-    def losses(rows: Tensor) -> Tensor:
-        logits = network(*_collate([graphs[row] for row in rows.tolist()]))
-        return nn.functional.cross_entropy(
-            logits, targets[rows], weights / weights[targets].mean(), reduction="none"
-        )
+    def logits(rows: Tensor) -> Tensor:
+        return network(*_collate([graphs[row] for row in rows.tolist()]))
 
-    for _ in range(epochs):
-        for rows in learned[torch.randperm(len(learned))].split(
-            max(1, min(BATCH, len(learned) // FEWEST_STEPS))
-        ):
+    def loss(found: Tensor, rows: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(found, targets[rows], weights, reduction="none").mean()
+
+    for epoch in range(epochs):
+        for rows in learned[torch.randperm(len(learned))].split(size):
             optimiser.zero_grad()
-            losses(rows).mean().backward()
+            loss(logits(rows), rows).backward()
             optimiser.step()
         with torch.no_grad():
-            if (loss := float(torch.cat(list(map(losses, held.split(BATCH)))).mean())) < least:
-                best, least = copy.deepcopy(network.state_dict()), loss
+            found = torch.cat(list(map(logits, held.split(BATCH))))
+        if not found.isfinite().all():
+            raise InputError("training diverged: lower the learning_rate, or scale the node features down")
+        merit = auc(targets[held].numpy(), found.numpy()) or 0, -float(loss(found, held))
+        if merit > best_merit:
+            best, best_merit, best_epoch = copy.deepcopy(network.state_dict()), merit, epoch
+        elif epoch - best_epoch == PATIENCE:
+            break
     return best
 
 
