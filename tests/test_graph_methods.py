@@ -166,13 +166,11 @@ def test_the_papers_maps_follow_its_formulas():
     for name, scores in expected.items():
         assert scores.any()
         assert distance(Explainer(model, name)(graph, 1).sum(1), scores.detach()) < 1e-4
-    assert (
-        distance(
-            Explainer(model, "captum_gradcam", layer="layers.1")([graph, graph], 1)[1],
-            Explainer(model, "gradcam", layer="layers.1")(graph, 1),
-        )
-        < 1e-4
+    theirs, ours = (
+        Explainer(model, name, layer="layers.1")([graph] * 3, [0, 1, 2])
+        for name in ("captum_gradcam", "gradcam")
     )
+    assert distance(torch.cat(ours), torch.cat(theirs)) < 1e-4
 
 
 @pytest.mark.parametrize(("kind", "pooled_by_mean"), [("paper", True), ("gat", True), ("gin", False)])

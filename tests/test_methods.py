@@ -24,7 +24,9 @@ ADDITIVE = (
 
 
 NEED_A_GRID_OR_RELU = {
-    name for name in METHODS if any(part in name for part in ("cam", "guided", "deconv", "edges", "rollout"))
+    name
+    for name in METHODS
+    if any(part in name for part in ("cam", "guided", "deconv", "edges", "rollout", "pyg"))
 }
 
 
@@ -149,7 +151,9 @@ def test_shap_kernel_refuses_too_few_coalitions(cnn, images):
         Explainer(cnn, "shap_kernel", features="patch:4", samples=20)(images)
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "attention_rollout"])
+@pytest.mark.parametrize(
+    "name", [name for name in METHODS if name not in ("attention_rollout", "pyg_gnn_explainer")]
+)
 def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name, images, monkeypatch):
     model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.Dropout(0.5), plain_cnn()).train()
     before = {key: value.clone() for key, value in model.state_dict().items()}

@@ -262,7 +262,7 @@ def test_a_sample_that_the_preprocessing_rejects_fails_alone(suite):
 def test_an_unreadable_image_is_listed_and_left_out_for_all(suite, command):
     (suite.parent / "photos/dog/broken.jpg").write_bytes(b"not an image")
     status, output = command("run", suite, "--no-track")
-    assert status == 0 and "dog/broken.jpg was left out" in output
+    assert status == 0 and "Left out dog/broken.jpg" in output
     assert set(pd.read_csv("results/tiny/leaderboard.csv").query("metric == 'fidelity'")["n"]) == {6}
 
 

@@ -95,10 +95,10 @@ def test_every_method_scores_a_text_alike_alone_and_padded(kind):
 
 @pytest.mark.parametrize("kind", ["distilbert", "gpt2", "lstm"])
 def test_one_trace_serves_every_length(kind, monkeypatch):
-    from xaibench.kernels import engine
+    from xaibench.core import logits
 
-    traces, capture = [], engine.capture
-    monkeypatch.setattr(engine, "capture", lambda *given: traces.append(1) or capture(*given))
+    traces, capture = [], logits.capture
+    monkeypatch.setattr(logits, "capture", lambda *given: traces.append(1) or capture(*given))
     module, pieces = text_model(kind)
     texts = [" ".join(["good", "plot"] * count) for count in (1, 6, 20)]
     for text, found in zip(texts, Explainer(module, "deeplift", tokenizer=pieces)(texts), strict=True):

@@ -70,7 +70,7 @@ def test_texts_to_explain_are_all_shown_and_do_not_change_the_model(project, com
         ]
         for texts in (["10/10"], [reviews()[0]["text"], reviews()[1]["text"], "Good film", "good  FILM"])
     ]
-    assert "Training" in outputs[0] and "Training" not in outputs[1] and "text 4 good" in outputs[1]
+    assert "Training" in outputs[0] and "Training" not in outputs[1] and "input 4 good" in outputs[1]
 
 
 def test_labels_unlike_the_training_set_s_are_refused(project, tmp_path):
@@ -105,7 +105,7 @@ def test_a_hugging_face_folder_runs_and_hostile_text_stays_text(project, command
     status, output = command("run", project)
     assert (
         status == 0
-        and "2 was left out: the text is empty" in output
+        and "Left out 2: the text is empty" in output
         and "1 of 2 samples were cut at 32" in output
     )
     status, output = command("explain", "hf:./model", HOSTILE, "--methods", "ig,edges")

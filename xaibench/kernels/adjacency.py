@@ -72,6 +72,6 @@ class _Product(torch.autograd.Function):
         return adjacency(values.detach(), saved.weights)
 
     @staticmethod
-    def backward(saved: Any, signal: Tensor) -> tuple[Tensor, Tensor | None, None]:  # type: ignore[override]
+    def backward(saved: Any, signal: Tensor) -> tuple[Tensor, Tensor | None, None]:
         by_weight = None if saved.weights is None else saved.adjacency.weight_gradient(signal, saved.values)
         return saved.adjacency.transposed(saved.rows)(signal, saved.weights), by_weight, None

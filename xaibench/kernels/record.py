@@ -113,12 +113,12 @@ def _generalise(first: _Recorder, second: _Recorder) -> None:
         _link_arguments(node, twin, sources)
         value, other = node.meta.get("val"), twin.meta.get("val")
         if isinstance(value, Tensor):
-            for axis, sizes in enumerate(zip(value.shape, other.shape, strict=False)):  # type: ignore[union-attr]
+            for axis, sizes in enumerate(zip(value.shape, other.shape, strict=False)):
                 sources.setdefault(sizes, (node, axis))
         elif isinstance(value, int | float) and node.target in _READS:
             if type(value) is not int or value == other:
                 raise NotApplicable("the model's forward pass reads a value to decide what to do")
-            sources.setdefault((value, other), (node, None))  # type: ignore[arg-type]
+            sources.setdefault((value, other), (node, None))
 
 
 _READS = {aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default, aten.equal.default}

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from itertools import zip_longest
+from itertools import chain, repeat
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -71,7 +71,7 @@ def _image_figure(rows: Rows) -> Figure:
     figure = Figure(figsize=(INCHES * sum(widths), (INCHES * height + 0.5) * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), len(longest), squeeze=False, width_ratios=widths)
     for line, panels in zip(grid, rows, strict=True):
-        for axes, (title, content) in zip_longest(line, panels, fillvalue=("", "")):
+        for axes, (title, content) in zip(line, chain(panels, repeat(("", ""))), strict=False):
             axes.set_axis_off()
             axes.set_title(title, fontsize=9, parse_math=False)
             if isinstance(content, bytes):

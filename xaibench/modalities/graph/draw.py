@@ -28,7 +28,7 @@ def side_by_side(graph: Graph, panels: Sequence[tuple[str, np.ndarray | None]]) 
     for at, (caption, scores) in enumerate(panels):
         colours = None if scores is None else colormaps["RdBu_r"](0.5 + 0.32 * scores / limit)[:, :3]
         if molecule:
-            figure.figimage(molecule_image(molecule, colours), at * WIDTH, 0)
+            figure.figimage(np.asarray(molecule_image(molecule, colours)), at * WIDTH, 0)
         else:
             _draw_nodes(figure.add_axes((at / len(panels), 0, 1 / len(panels), share)), graph, colours)
         figure.text(
