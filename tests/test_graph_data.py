@@ -98,7 +98,9 @@ def test_no_spelling_or_numbering_of_a_test_sample_is_trained_on():
         for at, pair in enumerate(pairs)
         for data, split in zip(pair, ("train", "test"), strict=True)
     ]
-    splits = divide([*samples, Sample("other", random_graph(8, 1), 0, "train")], 0, to_train=True)
+    other = graph.clone()
+    other.edge_attr[0] += 1
+    splits = divide([*samples, Sample("other", other, 0, "train")], 0, to_train=True)
     assert [sample.id for sample in splits.train] == ["other"] and len(splits.test) == splits.repeats == 4
 
 

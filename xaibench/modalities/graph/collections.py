@@ -29,6 +29,7 @@ def tu_dataset(
     attributes: bool = False,
     node_names: list[str] | None = None,
     truth_class: int | None = None,
+    labels: bool = True,
 ) -> list[Sample]:
     """Your zip archive or folder at `path`, in the TUDataset format."""
     if not path.exists():
@@ -45,7 +46,7 @@ def tu_dataset(
         if len(found) != 1:
             raise InputError(f"{path} must hold one NAME_A.txt, the edges of a TUDataset, not {len(found)}")
         try:
-            return as_samples(_read_tu(found[0], attributes, node_names, truth_class))
+            return as_samples(_read_tu(found[0], attributes, node_names, truth_class), labels=labels)
         except (OSError, ValueError, RuntimeError, IndexError) as error:
             raise InputError(f"{path} is not in the TUDataset format ({describe(error)})") from error
 

@@ -94,11 +94,20 @@ class Graph:
     @property
     def fingerprint(self) -> str:
         """The same under any numbering of the nodes."""
-        return symmetry.fingerprint(self.x, self.edges)
+        return symmetry.fingerprint(
+            self._table("node", self.x), self.edges, self._table("edge", self.edges.T[:, :0])
+        )
 
     @cached_property
     def places(self) -> Tensor:
-        return symmetry.places(self.x, self.edges)
+        return symmetry.places(
+            self._table("node", self.x), self.edges, self._table("edge", self.edges.T[:, :0])
+        )
+
+    def _table(self, level: str, first: Tensor) -> Tensor:
+        """`first`, and beside it all attributes of that level."""
+        own = [self.attributes[name] for name in sorted(self.attributes) if self.level_of(name) == level]
+        return torch.cat([part.unsqueeze(-1).flatten(1).double() for part in (first, *own)], dim=1)
 
 
 def _checked(edges: Any, nodes: int) -> Tensor:

@@ -9,34 +9,35 @@ from xaibench.core.digest import digest
 MOST_ROUNDS = 64  # of refinement, and of breaking ties; a long chain or a large star would take thousands
 
 
-def fingerprint(x: Tensor, edges: Tensor) -> str:
-    """Equal for graphs that message passing cannot tell apart by these."""
-    return digest(np.sort(_refined(_colours(x), edges.numpy())))
+def fingerprint(x: Tensor, edges: Tensor, edge_values: Tensor) -> str:
+    """Equal for graphs that message passing cannot tell apart."""
+    return digest(np.sort(_refined(_colours(x), edges.numpy(), _colours(edge_values))))
 
 
-def places(x: Tensor, edges: Tensor) -> Tensor:
+def places(x: Tensor, edges: Tensor, edge_values: Tensor) -> Tensor:
     """A place for each node. Renumbering changes them only by a symmetry of the graph."""
-    colours = _refined(_colours(x), edges.numpy())
+    links = edges.numpy(), _colours(edge_values)
+    colours = _refined(_colours(x), *links)
     for _ in range(MOST_ROUNDS):
         _, first, counts = np.unique(colours, return_index=True, return_counts=True)
         if counts.max() == 1:
             break
         colours[first[counts > 1][:1]] += np.uint64(1)  # singling out one twin settles its neighbours too
-        colours = _refined(colours, edges.numpy())
+        colours = _refined(colours, *links)
     return torch.from_numpy(colours.argsort(kind="stable").argsort())
 
 
 def _colours(x: Tensor) -> np.ndarray:
-    bits = (x.double() + 0).numpy().view(np.uint64)  # adding 0 turns -0 into 0
+    bits = (x.double() + 0).contiguous().numpy().view(np.uint64)  # adding 0 turns -0 into 0
     return _mixed(_mixed(bits) + np.arange(x.shape[1], dtype=np.uint64)).sum(1)
 
 
-def _refined(colours: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def _refined(colours: np.ndarray, edges: np.ndarray, edge_colours: np.ndarray) -> np.ndarray:
     """Mix each node's colour with those of the nodes that point to it, until no more nodes come apart."""
     kinds = 0
     for _ in range(MOST_ROUNDS):
         heard = colours.copy()
-        np.add.at(heard, edges[1], _mixed(~colours)[edges[0]])
+        np.add.at(heard, edges[1], _mixed(~colours[edges[0]] + edge_colours))
         colours = _mixed(heard)
         if kinds == (kinds := len(set(colours.tolist()))):
             break
