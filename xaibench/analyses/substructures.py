@@ -12,6 +12,7 @@ from xaibench.analyses.result import Analysis
 from xaibench.analyses.study import Dataset, Model, open_study
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, unknown
+from xaibench.harness.board import Board
 from xaibench.harness.choice import Choice, Spec
 from xaibench.harness.evaluate import attribute
 from xaibench.harness.gallery import class_index
@@ -37,7 +38,7 @@ def substructures(
 ) -> Analysis:
     """Connected atoms with a positive score in true positives, ranked by how often their matches are that.
 
-    `target` is the positive class, by default the last. A fragment needs `min_count` molecules that hold it.
+    `target` is the positive class. A fragment needs `min_count` molecules that hold it.
     """
     if split not in ("all", "test"):
         raise InputError(unknown("split", split, ["all", "test"]))
@@ -51,7 +52,11 @@ def substructures(
         example = board.probe([int(np.argmax(board.sizes))])
         if example.batch.labels is None:
             raise InputError(f"true positives need labels, and {board.dataset} has none that fit the model")
-        positive = example.engine.class_count - 1 if target is None else class_index(board, str(target))
+        positive = (
+            _positive(board, example.engine.class_count)
+            if target is None
+            else class_index(board, str(target))
+        )
         seen = study.each(board, lambda probe: _look_at(probe, chosen, positive))
         explanations = [fragments for *_, fragments in seen if fragments is not None]
         table = _ranked(Counter(fragment for own in explanations for fragment in own), seen, min_count)
@@ -77,6 +82,13 @@ def fragments(molecule: Any, atoms: Iterable[int]) -> set[str]:
         part.RemoveAtom(index)
     pieces = Chem.GetMolFrags(part, asMols=True, sanitizeFrags=False) if part.GetNumAtoms() else ()
     return {_written(piece) for piece in pieces if piece.GetNumAtoms() > 1}
+
+
+def _positive(board: Board, classes: int) -> int:
+    """`toxic` beside `nontoxic`, or `active` beside anything; else the last class."""
+    names = [board.class_name(index).casefold() for index in range(classes)]
+    negated = [name == "active" or sum(other.endswith(name) for other in names) > 1 for name in names]
+    return negated.index(True) if classes == 2 and any(negated) else classes - 1
 
 
 def _written(piece: Any) -> str:

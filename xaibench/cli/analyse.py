@@ -136,7 +136,7 @@ def substructures(
     dataset: Dataset,
     method: Method = "gradcam",
     target: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="The positive class; by default the last.")
+        str | None, typer.Option(metavar="CLASS", help="The positive class, if its name does not tell.")
     ] = None,
     split: Annotated[str, typer.Option(help="all molecules, or only the test split.")] = "all",
     samples: Annotated[int | None, typer.Option(metavar="N", help="Use only this many molecules.")] = None,

@@ -39,6 +39,8 @@ class Model:
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
         module = getattr(module, "_orig_mod", module)  # undo torch.compile
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise InputError("the model has lazy layers without weights; load or train its weights first")
         double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
         self.dtype = torch.float64 if double else torch.float32
         self.device, self.precision, self.bounds = device, precision, bounds

@@ -1,7 +1,7 @@
 """Makes a board of what a caller of the Python interface passes: tensors, graphs or texts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import nn
@@ -19,6 +19,7 @@ from xaibench.harness.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.encoder import Encoder
 from xaibench.modalities.graph.encoder import GraphEncoder
+from xaibench.modalities.graph.graphs import is_pyg
 from xaibench.modalities.text.encoder import TextEncoder
 
 Reader = Callable[[Any, str], list[Sample]]
@@ -37,6 +38,7 @@ class Caller:
     model: Model
     encoder: Encoder | None
     settings: dict[str, Any]
+    _graph_encoders: dict[frozenset[str], GraphEncoder] = field(default_factory=dict)
 
     @classmethod
     def of(cls, module: nn.Module, **given: Any) -> "Caller":
@@ -76,10 +78,13 @@ class Caller:
 
     def _of_graphs(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
         samples = as_graphs(inputs, "inputs")
-        if not self.encoder:
-            classifier = Classifier(self.model.module.model)
-            self.encoder = GraphEncoder(classifier, samples, self.model.device, self.model.precision)
-            self.model = self.encoder.model
+        # How the model is called depends on the attributes that the graphs have.
+        kind = frozenset(name for s in samples if is_pyg(s.data) for name in s.data.keys())  # noqa: SIM118
+        if kind not in self._graph_encoders:
+            classifier, model = Classifier(self.model.module.model), self.model
+            self._graph_encoders[kind] = GraphEncoder(classifier, samples, model.device, model.precision)
+        self.encoder = self._graph_encoders[kind]
+        self.model = self.encoder.model
         if settings["labels"] is None:
             classes = self.model.prepare(self.encoder.encode([self.encoder.example(samples[0])]))[
                 0

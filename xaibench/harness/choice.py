@@ -26,7 +26,12 @@ Spec = str | Mapping[str, Any]
 OPTIONS: dict[Kind, Fields] = {
     "method": {"features": (str | None, None), "fill": (str | None, None)},
     "metric": {"samples": (Count | None, None), "fill": (str | None, None)},
-    "dataset": {"path": (Path | None, None), "fallback": (str | None, None), "train": (Any, None)},
+    "dataset": {
+        "path": (Path | None, None),
+        "fallback": (str | None, None),
+        "train": (Any, None),
+        "labels": (bool | None, None),
+    },
     "model": {},
 }
 

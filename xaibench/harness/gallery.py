@@ -102,7 +102,13 @@ def _row(board: Board, position: int, methods: list[Choice]) -> list[Panel]:
     shard = Shard(board, [position])
     probe = shard.probe([position])
     name = board.class_name(int(probe.target))
-    row: list[Panel] = [(f"{Path(board.ids[position]).name[-28:]}\n{name}", shard.draw(position) or "")]
+    smiles = getattr((probe.batch.sources or [None])[0], "smiles", None)
+    row: list[Panel] = [
+        (
+            f"{smiles[:36] if smiles else Path(board.ids[position]).name[-28:]}\n{name}",
+            shard.draw(position) or "",
+        )
+    ]
     for method in methods:
         (outcome,) = each_or_alone(lambda _, method=method: explain(method, probe), [0]).values()  # type: ignore[misc]
         if isinstance(outcome, Explanation):

@@ -97,6 +97,8 @@ def load_samples(
             f"none of the {len(listed)} samples of {dataset.label} can be used; "
             + ": ".join(next(iter(left_out.items())))
         )
+    if dataset.options.get("labels") is False:
+        samples = [replace(sample, label=None) for sample in samples]
     samples = [s if isinstance(s.id, str) else replace(s, id=str(s.id)) for s in samples]
     ((commonest, count),) = Counter(sample.id for sample in samples).most_common(1)
     if count > 1:

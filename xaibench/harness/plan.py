@@ -87,7 +87,10 @@ def _board(
     def quality() -> dict[str, Any] | None:
         if not (training and load.classes and labelled):
             return None
-        return assess(load, labelled, training, key) | {"repeats": chosen.splits.repeats}
+        return assess(load, labelled, training, key) | {
+            "repeats": chosen.splits.repeats,
+            "conflicts": chosen.splits.conflicts,
+        }
 
     return Board(
         chosen.dataset.label,

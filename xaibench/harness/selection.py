@@ -47,7 +47,9 @@ def select(
     to_train = any(model.entry.wants("training_set") for model in suite.models)
     if to_train and other is None and all(sample.label is None for sample in samples):
         raise dataset.place.error(
-            "the model needs labelled samples to train on: a data set with labels, as `train` or --dataset"
+            "the model needs labelled samples to train on: "
+            + ("name their `label_column`, or give " if "label_column" in dataset.parameters else "")
+            + "a data set with labels, as `train` or --dataset"
         )
     splits = divide(samples, suite.seed, to_train, other)
     if not splits.test:

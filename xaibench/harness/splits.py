@@ -15,6 +15,7 @@ class Splits:
     train: list[Sample]
     test: list[Sample]
     repeats: int = 0  # samples dropped because an equal one is in either split
+    conflicts: int = 0  # those of them with another label than the one that was kept
 
 
 def divide(samples: list[Sample], seed: int, to_train: bool, other: list[Sample] | None = None) -> Splits:
@@ -32,16 +33,19 @@ def divide(samples: list[Sample], seed: int, to_train: bool, other: list[Sample]
         return Splits(train, unseen, len(test) - len(unseen))
     if not to_train:
         return Splits(train, test)
-    given, held = len(train) + len(test), _distinct(test)
+    keys = {id(sample): identity(sample) for sample in samples}
+    held = _distinct(test, keys)
     if not train and all(sample.split is None for sample in samples):
         train = test
         held = {key: s for key, s in held.items() if derive_seed(seed, "split", key) % TEST_EVERY == 0}
-    train = [sample for key, sample in _distinct(train).items() if key not in held]
-    return Splits(train, list(held.values()), given - len(train) - len(held))
+    learned = {key: sample for key, sample in _distinct(train, keys).items() if key not in held}
+    kept = learned | held
+    conflicts = sum(sample.label != kept[keys[id(sample)]].label for sample in samples)
+    return Splits(list(learned.values()), list(held.values()), len(samples) - len(kept), conflicts)
 
 
-def _distinct(samples: list[Sample]) -> dict[Hashable, Sample]:
+def _distinct(samples: list[Sample], keys: dict[int, Hashable]) -> dict[Hashable, Sample]:
     found: dict[Hashable, Sample] = {}
     for sample in samples:
-        found.setdefault(identity(sample), sample)
+        found.setdefault(keys[id(sample)], sample)
     return found

@@ -28,6 +28,13 @@ Secant = Callable[[Step, Operation, list[Tensor], list[Tensor]], Backward]
 class DeepLift:
     def __init__(self, program: Program, dtype: torch.dtype) -> None:
         self.program = program
+        for step in (
+            step for step in program.steps if step.inputs and step.kind in (aten.where, aten.masked_fill)
+        ):
+            if program.varies(step.args[0 if step.kind == aten.where else 1]):
+                raise NotApplicable(
+                    f"DeepLIFT has no rule for a mask that depends on the input, in {step.layer}"
+                )
         secants = {step: _secant_for(step) for step in program.steps if step.inputs}
         self._secants = {step: secant for step, secant in secants.items() if secant}
         self._linear = {step: gradient_rule(step, dtype) for step, secant in secants.items() if not secant}

@@ -289,6 +289,11 @@ def _recurrent(cell: Callable[[Value, Value, list[Value]], list[Value]]) -> Call
     return unroll
 
 
+@_expands(aten.gru_cell)
+def _one_gru_step(input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Value, b_hh: Value) -> Value:
+    return _gru_cell(aten.linear.default(input, w_ih, b_ih), aten.linear.default(hx, w_hh, b_hh), [hx])[0]
+
+
 _expands(aten.lstm)(_recurrent(_lstm_cell))
 _expands(aten.gru)(_recurrent(_gru_cell))
 _expands(aten.rnn_tanh)(_recurrent(lambda fed, recurrent, _: [(fed + recurrent).tanh()]))

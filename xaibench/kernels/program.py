@@ -42,8 +42,8 @@ class Program:
         for node, reader in last_readers.items():
             reader.expired.append(node)
         _reuse_memory(self.steps)
-        varying = ops.dependents(trace.operations, trace.x)
-        self._steady = {step for step in self.steps if step.node not in varying}
+        self._varying = ops.dependents(trace.operations, trace.x)
+        self._steady = {step for step in self.steps if step.node not in self._varying}
         self._last: tuple[Context | None, dict[Step, Any]] = None, {}
 
     @property
@@ -55,6 +55,10 @@ class Program:
     @property
     def depends_on_input(self) -> bool:
         return self.trace.output in self._readers
+
+    def varies(self, node: fx.Node) -> bool:
+        """With the input's values, even if no gradient leads to them."""
+        return node in self._varying
 
     def readers(self, node: fx.Node) -> list[Step]:
         return self._readers[node]

@@ -5,9 +5,10 @@ that differs between the two runs is identified with a size or a value that was 
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -20,6 +21,11 @@ from xaibench.kernels import messages
 from xaibench.kernels.capture import Context, Trace, append, aten, needed_for, simplify
 
 Example = tuple[Tensor, Context]
+_SCATTERS = {
+    aten.slice.Tensor: aten.slice_scatter.default,
+    aten.narrow.default: aten.slice_scatter.default,
+    aten.select.int: aten.select_scatter.default,
+}
 OFFSETS = (0, 1, -1)  # as in index.max() + 1
 
 
@@ -27,6 +33,8 @@ def record(module: nn.Module, examples: Sequence[Example]) -> Trace:
     """From two examples, in which no two sizes are equal by chance."""
     try:
         first, second = (_Recorder(module, *example) for example in examples)
+    except NotApplicable:
+        raise
     except Exception as error:
         raise NotApplicable(
             f"the model fails on a graph with a loop and a lone node ({describe(error)})"
@@ -52,6 +60,8 @@ class _Recorder(TorchDispatchMode):
         self._names = {
             id(value): name for name, value in (*module.named_parameters(), *module.named_buffers())
         }
+        self._slices: dict[int, Any] = {}
+        self._lost: set[int] = set()
         self._running: dict[str, tuple[str, str]] = {}
         self.x, self.context = self._input(x), {name: self._input(value) for name, value in context.items()}
         with ExitStack() as hooks:
@@ -64,14 +74,36 @@ class _Recorder(TorchDispatchMode):
         self.graph.output(self._node_of(logits))
 
     def __torch_dispatch__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         reads, named = map_aggregate((args, kwargs or {}), self._node_of)
         result = func(*args, **(kwargs or {}))
-        node = self._remember(result, self.graph.call_function(func, reads, dict(named)))
+        writes, named = func._schema.is_mutable, dict(named)
+        if named.pop("out", None) is not None:
+            func = func.overloadpacket
+        node = self._remember(result, self.graph.call_function(func, reads, named))
+        if func in _SCATTERS:
+            self._slices[id(result)] = node
+        if writes and isinstance(result, Tensor) and result.numel():
+            self._write_through(node)
         for index, part in enumerate(result if isinstance(result, tuple | list) else ()):
             self._remember(part, self.graph.call_function(operator.getitem, (node, index)))
         return result
+
+    def _write_through(self, values: fx.Node) -> None:
+        """After a write to a slice, its base is a new value too. Other views of that memory are lost."""
+        memory = values.meta["val"].untyped_storage().data_ptr()
+        for key, node in self._nodes.items():
+            if node is not values and node.meta["val"].untyped_storage().data_ptr() == memory:
+                self._lost.add(key)
+        while view := self._slices.get(id(values.meta["val"])):
+            base, *place = view.args
+            if view.target == aten.narrow.default:
+                place[2] += place[1]
+            whole = self.graph.call_function(
+                _SCATTERS[view.target], (self._nodes[id(base.meta["val"])], values, *place)
+            )
+            values = self._remember(base.meta["val"], whole)
 
     def _enter(self, name: str, part: nn.Module, _: object) -> None:
         self._running[name] = name, type(part).__name__
@@ -83,6 +115,7 @@ class _Recorder(TorchDispatchMode):
         node.meta.update(val=value, nn_module_stack=dict(self._running))
         if isinstance(value, Tensor):
             self._nodes[id(value)] = node
+            self._lost.discard(id(value))
         return node
 
     def _input(self, value: Tensor) -> fx.Node:
@@ -91,6 +124,8 @@ class _Recorder(TorchDispatchMode):
     def _node_of(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
+        if id(value) in self._lost:
+            raise NotApplicable("the model changes a tensor through a view of it")
         if id(value) not in self._nodes:
             node = self._input(value)
             if id(value) in self._names:
@@ -131,15 +166,20 @@ def _link_arguments(
     map_aggregate((twin.args, twin.kwargs), flat.append)
     others = iter(flat)
 
+    def size_of(source: fx.Node, axis: int | None) -> fx.Node:
+        return source if axis is None else append(node, aten.sym_size.int, (source, axis))
+
     def link(value: Any) -> Any:
         other = next(others, None)
         if not isinstance(value, int | float) or repr(value) == repr(other):
             return value
         for offset in OFFSETS if isinstance(value, int) and isinstance(other, int) else ():
             if found := sources.get((value - offset, other - offset)):  # type: ignore[arg-type, operator]
-                source, axis = found
-                known = source if axis is None else append(node, aten.sym_size.int, (source, axis))
-                return append(node, operator.add, (known, offset)) if offset else known
-        raise NotApplicable("the model computes with a graph's size outside PyTorch")
+                return append(node, operator.add, (size_of(*found), offset)) if offset else size_of(*found)
+        for ((a, b), first), ((c, d), second) in combinations(sources.items(), 2):
+            for op in (operator.mul, operator.add):
+                if (op(a, c), op(b, d)) == (value, other) and a != b and c != d:
+                    return append(node, op, (size_of(*first), size_of(*second)))
+        raise NotApplicable("the model computes with a graph's size in a way that cannot be followed")
 
     node.args, node.kwargs = map_aggregate((node.args, node.kwargs), link)

@@ -108,6 +108,8 @@ def _mean_map(
             hooks.enter_context(layer.register_forward_hook(lambda _, __, output, tap=tap: tap(output)))
         logit = probe.module(probe.x).gather(1, probe.target[:, None]).sum()
     outputs = taps.outputs
+    for name in set(layers) - outputs.keys():
+        raise NotApplicable(f"the model skips the layer {name!r} for this input")
     gradients = torch.autograd.grad(logit, list(outputs.values()), materialize_grads=True)
     maps = []
     for (name, output), gradient in zip(outputs.items(), gradients, strict=True):

@@ -1,6 +1,7 @@
 """Labels and splits, as people write them in a table."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from xaibench.errors import InputError, unknown
@@ -11,10 +12,18 @@ SPLITS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing", "dev", "val", "valid", "validation"), "test"),
 }
 _NO_VALUE = re.compile(r"nan|[-+]?inf|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
+_GAPS = {"na", "n/a", "n.a.", "nd", "null", "-", "?", "."}
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE]\+?\d\d?)?")
 
 
-def read_label(cell: str | None) -> str | None:
+def read_labels(cells: Iterable[str | None]) -> list[str | None]:
+    """A column of them. Among numbers, NA or a dash is no class but a missing value."""
+    labels = list(map(_label, cells))
+    numeric = all(_NUMBER.fullmatch(label) for label in set(labels) - _GAPS if label)
+    return [None if numeric and label in _GAPS else label for label in labels]
+
+
+def _label(cell: str | None) -> str | None:
     """One spelling per class, whatever its letter case or a spreadsheet's way with numbers."""
     if not cell or _NO_VALUE.fullmatch(cell):
         return None

@@ -99,10 +99,13 @@ def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
         remarks.append(
             f"{facts['truncated']} of {facts['samples']} samples were cut at {facts['max_tokens']} tokens"
         )
-    if facts["quality"] and facts["quality"]["repeats"]:
-        remarks.append(
-            f"{facts['quality']['repeats']} repeated samples were dropped; the first one's label holds"
+    if (quality := facts["quality"]) and quality["repeats"]:
+        odd = (
+            f", {quality['conflicts']} with another label than the one kept"
+            if quality.get("conflicts")
+            else ""
         )
+        remarks.append(f"{quality['repeats']} repeated samples were dropped{odd}")
     methods = defaultdict(list)  # by what there is to say of them
     for (method, status), rows in scores[scores["status"] != "ok"].groupby(["method", "status"], sort=False):
         metrics = rows["metric"].unique()

@@ -79,7 +79,10 @@ def pyg(
     build = getattr(datasets, dataset)
     root = folder / dataset if folder == cache_folder() / "pyg" else folder
     rooted = {"root": str(root)} if "root" in inspect.signature(build).parameters else {}
-    return as_samples(build(**rooted | arguments), task, labels)
+    samples = as_samples(build(**rooted | arguments), task, labels)
+    for sample in (sample for sample in samples if getattr(sample.data, "x", 0) is None):
+        sample.data.x = torch.ones(sample.data.num_nodes, 1)  # as `tu_dataset` does
+    return samples
 
 
 def as_samples(graphs: Iterable[Any], task: int | None = None, labels: bool = True) -> list[Sample]:
@@ -121,6 +124,10 @@ def _read_tu(
     )
     if whole.y is not None and len(whole.y) != len(nodes):
         raise ValueError(f"it has {len(whole.y)} labels for {len(nodes)} graphs")
+    if truth_class is not None and (whole.y is None or truth_class not in whole.y):
+        raise InputError(
+            f"truth_class: no graph has the class {truth_class}; classes count from 0, as in PyG"
+        )
     x = torch.ones(int(nodes.sum()), 1) if whole.x is None else whole.x
     kinds = x[:, sizes["num_node_attributes"] :] if sizes["num_node_labels"] else None
     if names and (kinds is None or len(names) < kinds.shape[1]):

@@ -66,7 +66,10 @@ def molecule_of(graph: Graph, most_atoms: int | None = MOST_DRAWN_ATOMS) -> Any:
     if graph.smiles is None or len(graph) > (most_atoms or len(graph)):
         return None
     with suppress(NotApplicable, ModuleNotFoundError):
+        from rdkit import Chem
+
         molecule = parse(graph.smiles)
+        molecule = molecule if molecule.GetNumAtoms() == len(graph) else Chem.AddHs(molecule)
         bonds = {frozenset((bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())) for bond in molecule.GetBonds()}
         links = {frozenset(pair) for pair in graph.edges.T.tolist() if pair[0] != pair[1]}
         return molecule if molecule.GetNumAtoms() == len(graph) and bonds == links else None

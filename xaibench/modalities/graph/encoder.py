@@ -20,13 +20,14 @@ from xaibench.kernels.engine import Precision
 from xaibench.modalities.encoder import Encoder
 from xaibench.modalities.graph.checks import examine, ring
 from xaibench.modalities.graph.feed import GraphFeed
-from xaibench.modalities.graph.graphs import Graph
+from xaibench.modalities.graph.graphs import Graph, Levels, levels_of
 from xaibench.modalities.graph.modality import Graphs
 from xaibench.modalities.graph.molecules import Molecule, parse
 
 SMALLEST = 32  # padded size
 EDGES_PER_NODE = 4  # a denser graph counts as larger, so that its size bounds its memory
-TEMPLATES = 64
+MOLECULES_SEEN = 64  # one featuriser gives all the same attributes
+REAL_TRIALS, LARGEST_TRIAL = 6, 256
 EXAMPLE_NODES = 31  # prime, so that no layer's width is mistaken for the nodes
 
 
@@ -38,11 +39,17 @@ class GraphEncoder(Encoder):
         super().__init__(Model(classifier.module, device, precision), Graphs())
         self._preprocess = classifier.preprocess
         self._graph = lru_cache(maxsize=4096)(lambda key: self._read(key.sample))
-        template, levels = self._template(samples[:TEMPLATES])
-        self._example = Sample("example", ring(template, EXAMPLE_NODES))
-        self._width, self._attributes = template.x.shape[1], template.attributes
-        self.feed = self.model.module.feed = GraphFeed(self.model.module.model, levels, template.flat)
-        examine(self.model.module, self.feed, template, self.tensors)
+        graphs = self._readable(samples)
+        self._width, self._attributes = graphs[0].x.shape[1], graphs[0].attributes
+        # If the graphs have one size, an attribute with that many rows may yet be the whole graph's.
+        likely, other = levels_of(graphs), levels_of(graphs, ("graph", "node", "edge"))
+        try:
+            self._set_up(graphs, likely)
+        except InputError:
+            if other == likely:
+                raise
+            self._set_up(graphs, other)
+        self._example = Sample("example", ring(graphs[0], self.feed.levels, EXAMPLE_NODES))
         self.digest = digest(
             getattr(self._preprocess, "__name__", None), self.feed.levels, self.feed.categories
         )
@@ -59,14 +66,18 @@ class GraphEncoder(Encoder):
 
     def tensors(self, graphs: Sequence[Graph]) -> tuple[Tensor, dict[str, Tensor]]:
         size, device, dtype = max(map(_size, graphs)), self.model.device, self.model.dtype
-        rows = {"node": size, "edge": EDGES_PER_NODE * size, "graph": 1}
+        rows = {"node": size, "edge": EDGES_PER_NODE * size}
         context = {
             "nodes": torch.arange(size) < torch.tensor(list(map(len, graphs)))[:, None],
             "edges": _padded([graph.edges.T for graph in graphs], rows["edge"], -1),
         }
         for name, level in self.feed.levels.items():
-            shape = self._attributes[name].shape[1:]
-            values = _padded([g.attributes[name].reshape(-1, *shape) for g in graphs], rows[level])
+            usual = torch.atleast_1d(self._attributes[name])
+            parts = [
+                g.attributes.get(name, usual[:0]).to(usual.dtype).reshape(-1, *usual.shape[1:])
+                for g in graphs
+            ]
+            values = _padded(parts, rows.get(level, len(usual)))
             context[f"data.{name}"] = values.to(dtype) if values.is_floating_point() else values
         x = _padded([self._features(graph).to(dtype) for graph in graphs], size)
         return x.to(device), {name: value.to(device) for name, value in context.items()}
@@ -76,10 +87,14 @@ class GraphEncoder(Encoder):
         if graph.x.shape[1] != self._width:
             raise NotApplicable(f"its nodes have {graph.x.shape[1]} features, and the others' {self._width}")
         for name, level in self.feed.levels.items():
-            rows = {"node": len(graph), "edge": graph.edges.shape[1], "graph": 1}[level]
-            value, expected = graph.attributes.get(name), rows * self._attributes[name].shape[1:].numel()
-            if value is None or value.numel() != expected:
-                raise NotApplicable(f"it needs a row of {name!r} for each {level}, as the other graphs have")
+            usual = torch.atleast_1d(self._attributes[name])
+            rows = {"node": len(graph), "edge": graph.edges.shape[1], "graph": len(usual)}[level]
+            if graph.attributes.get(name, usual[:0]).numel() != rows * usual.shape[1:].numel():
+                raise NotApplicable(
+                    f"its {name!r} must have the shape {[rows, *usual.shape[1:]]}, like other graphs'"
+                )
+        for name in filter(self.feed.may_read, graph.attributes.keys() - self._attributes.keys()):
+            raise NotApplicable(f"it has the attribute {name!r}, which other graphs lack")
         if self.feed.categories:
             self._features(graph)
         return graph
@@ -131,7 +146,7 @@ class GraphEncoder(Encoder):
         if not self._preprocess:
             return data.graph()
         atoms, graph = parse(data.smiles).GetNumAtoms(), Graph.of(self._preprocessed(data.smiles))
-        return replace(graph, smiles=data.smiles, truth=data.truth()) if len(graph) == atoms else graph
+        return replace(graph, smiles=data.smiles, truth=data.truth() if len(graph) == atoms else graph.truth)
 
     def _preprocessed(self, given: Any) -> Any:
         assert self._preprocess
@@ -140,20 +155,22 @@ class GraphEncoder(Encoder):
         except Exception as error:
             raise NotApplicable(f"the model's preprocessing fails: {describe(error)}") from error
 
-    def _template(self, samples: Sequence[Sample]) -> tuple[Graph, dict[str, str]]:
-        """A graph in which nodes and edges can be told apart by their counts, and the attributes of all."""
+    def _readable(self, samples: Sequence[Sample]) -> list[Graph]:
+        """First comes the template: one with all attributes, and with edges if any has."""
         graphs, reasons = [], []
-        for sample in samples:
+        for sample in samples[:MOLECULES_SEEN] if isinstance(samples[0].data, Molecule) else samples:
             try:
                 graphs.append(self._graph(_Same(sample)))
             except NotApplicable as reason:
                 reasons.append(f"{sample.id}: {reason}")
         if not graphs:
             raise InputError(f"no graph can be read; sample {reasons[0]}")
-        template = max(graphs, key=lambda graph: len({0, 1, len(graph), graph.edges.shape[1]}))
-        levels = {name: template.level_of(name) for name in template.attributes}
-        common = [name for name in levels if all(name in graph.attributes for graph in graphs)]
-        return template, {name: level for name in common if (level := levels[name])}
+        return sorted(graphs, key=lambda graph: (not graph.edges.numel(), -len(graph.attributes)))
+
+    def _set_up(self, graphs: list[Graph], levels: Levels) -> None:
+        self.feed = self.model.module.feed = GraphFeed(self.model.module.model, levels, graphs[0].flat)
+        small = [graph for graph in graphs[1:] if _size(graph) <= LARGEST_TRIAL][:REAL_TRIALS]
+        examine(self.model.module, self.feed, graphs[0], small, self.tensors)
 
 
 class _Same:

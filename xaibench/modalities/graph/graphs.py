@@ -1,6 +1,7 @@
 """One graph, checked: what xaibench keeps of a PyTorch Geometric `Data` object."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,6 +13,8 @@ from xaibench.core.digest import digest
 from xaibench.errors import NotApplicable
 from xaibench.modalities.graph import symmetry
 
+Levels = dict[str, str]
+"""For each attribute, whether it has a row per "node" or per "edge", or is the whole "graph"'s."""
 _OWN = {"x", "edge_index", "y", "node_mask", "edge_mask", "batch", "ptr"}
 
 
@@ -45,6 +48,10 @@ class Graph:
             raise NotApplicable("it holds NaN or infinity")
         if edges is None and given.keys() & {"adj", "adj_t"}:
             raise NotApplicable("its edges must be an `edge_index`, not a matrix")
+        if isinstance(graphs := given.get("batch"), Tensor) and len(graphs.unique()) > 1:
+            raise NotApplicable(
+                "its `batch` names several graphs: pass a list, or Batch.from_data_list of it"
+            )
         others = {k: v.detach().cpu() for k, v in given.items() if k not in _OWN and isinstance(v, Tensor)}
         truth, names, smiles = map(given.get, ("node_mask", "node_names", "smiles"))
         if truth is not None and (truth := torch.as_tensor(truth)).shape[:1] != x.shape[:1]:
@@ -62,27 +69,28 @@ class Graph:
     def __len__(self) -> int:
         return len(self.x)
 
-    def level_of(self, name: str) -> str | None:
-        """Whether an attribute has a row per "edge" or per "node", or one for the "graph"."""
-        rows = self.attributes[name].shape[:1] or (1,)
-        if "index" in name:  # PyG renumbers these in a batch, by rules of each Data class's own
-            return None
-        if rows == self.edges.shape[1:] and ("edge" in name or rows not in ((len(self),), (1,))):
-            return "edge"
-        return "node" if rows == (len(self),) else "graph" if rows == (1,) else None
+    @property
+    def has_integers(self) -> bool:
+        return not self.x.is_floating_point() and self.x.dtype != torch.bool
 
-    def rewired(self, nodes: int, edges: Tensor, start: int) -> Self:
-        """Another graph of this kind: its features and attributes repeat these from row `start`."""
+    def rows_of(self, name: str) -> int:
+        return len(torch.atleast_1d(self.attributes[name]))
 
-        def repeated(values: Tensor, level: str | None) -> Tensor:
-            count = {"node": nodes, "edge": edges.shape[1]}.get(level or "")
+    def rewired(self, nodes: int, links: list[tuple[int, int]], levels: Levels) -> Self:
+        """Another graph of this kind, with edges both ways. Its features and attributes repeat these."""
+        edges = (
+            torch.tensor(sorted({*links, *(link[::-1] for link in links)}), dtype=torch.long).reshape(-1, 2).T
+        )
+
+        def repeated(values: Tensor, level: str) -> Tensor:
+            count = {"node": nodes, "edge": edges.shape[1]}.get(level)
             if count is None:
                 return values
             if not len(values):
-                return values.new_zeros(count, *values.shape[1:])
-            return values[torch.arange(start, start + count) % len(values)]
+                return values.new_ones(count, *values.shape[1:])
+            return values[torch.arange(nodes, nodes + count) % len(values)]
 
-        attributes = {name: repeated(value, self.level_of(name)) for name, value in self.attributes.items()}
+        attributes = {name: repeated(self.attributes[name], level) for name, level in levels.items()}
         return replace(
             self, x=repeated(self.x, "node"), edges=edges, attributes=attributes, truth=None, names=None
         )
@@ -106,8 +114,28 @@ class Graph:
 
     def _table(self, level: str, first: Tensor) -> Tensor:
         """`first`, and beside it all attributes of that level."""
-        own = [self.attributes[name] for name in sorted(self.attributes) if self.level_of(name) == level]
-        return torch.cat([part.unsqueeze(-1).flatten(1).double() for part in (first, *own)], dim=1)
+        own = [self.attributes[name] for name, found in levels_of([self]).items() if found == level]
+        return torch.cat(
+            [torch.atleast_1d(part)[..., None].flatten(1).double() for part in (first, *own)], dim=1
+        )
+
+
+def levels_of(graphs: Sequence[Graph], order: Sequence[str] = ("node", "edge", "graph")) -> Levels:
+    """What the first graph's attributes have a row for: the first level in `order` that fits all graphs."""
+    levels = {}
+    # PyG renumbers an attribute named as an index, by rules of each Data class's own.
+    for name in sorted(name for name in graphs[0].attributes if "index" not in name):
+        own = [(g.rows_of(name), len(g), g.edges.shape[1]) for g in graphs if name in g.attributes]
+        fits = {
+            "node": all(rows == nodes for rows, nodes, _ in own),
+            "edge": all(rows == edges for rows, _, edges in own),
+            "graph": all(rows == own[0][0] for rows, *_ in own),
+        }
+        # A graph whose edge attribute does not fit is found out when it is encoded.
+        fitting = ["edge"] if name.startswith("edge_") else [level for level in order if fits[level]]
+        if fitting:
+            levels[name] = fitting[0]
+    return levels
 
 
 def _checked(edges: Any, nodes: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Data sets of molecules, read from SMILES."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from xaibench.core.data import LeftOut, Sample
 from xaibench.core.registry import dataset
 from xaibench.core.seeds import derive_seed
 from xaibench.errors import InputError, NotApplicable
-from xaibench.modalities.cells import read_label, read_split
+from xaibench.modalities.cells import read_labels, read_split
 from xaibench.modalities.download import locate
 from xaibench.modalities.graph.molecules import Molecule, matching_atoms, parse, pattern
 from xaibench.modalities.records import Record, has_column, naming, read_records, read_utf8
@@ -84,6 +85,8 @@ def read_molecules(
     """`smiles`, `label` and `split` name columns. `truth` is a SMARTS pattern for the atoms that matter."""
     named, wanted = [name for name in (smiles, label, split) if name], truth and pattern(truth)
     label, split = label or "label", split or "split"
+    if {".sdf", ".mol", ".mol2"} & set(map(str.lower, path.suffixes)):
+        raise InputError(f"{path} must be a table of SMILES; RDKit's PandasTools.LoadSDF makes one of it")
     if _is_smi(path):
         if len(named) > 1:
             raise InputError(f"{path} has no columns: a .smi file holds SMILES and their names")
@@ -92,16 +95,17 @@ def read_molecules(
         records = read_records(path, named, [label, split])
     if not records:
         raise InputError(f"{path} holds no molecules")
-    labelled = labels and any(read_label(cells.get(label)) for _, cells in records)
+    classes = _classes(path, [cells.get(label) if labels else None for _, cells in records])
+    labelled = any(classes)
     rows: Rows = []
     for number, (line, cells) in enumerate(records, 1):
         try:
-            if labelled and read_label(cells[label]) is None:
+            if labelled and classes[number - 1] is None:
                 raise NotApplicable(f"its label is blank: {cells[smiles][:80]}")
             parse(cells[smiles])
             molecule = Molecule(cells[smiles], matching_atoms(cells[smiles], wanted) if wanted else None)
             part = read_split(cells[split]) if split in cells else None
-            rows.append(Sample(str(number), molecule, read_label(cells[label]) if labelled else None, part))
+            rows.append(Sample(str(number), molecule, classes[number - 1], part))
         except NotApplicable as reason:
             rows.append(LeftOut(str(number), str(reason)))
         except InputError as error:
@@ -118,6 +122,8 @@ def by_scaffold(rows: Rows, precedence: Callable[[str, int], Any]) -> Rows:
     for at, row in enumerate(rows):
         if isinstance(row, Sample):
             groups[molecule_of(row).scaffold].append(at)
+    if max(map(len, groups.values()), default=0) > (1 - TEST_SHARE) * sum(map(len, groups.values())):
+        raise InputError("nearly all molecules have one scaffold, or no ring, so use `split: random`")
     room, test = (1 - TEST_SHARE) * sum(map(len, groups.values())), set()
     for scaffold in sorted(groups, key=lambda s: (len(groups[s]), precedence(s, groups[s][0])), reverse=True):
         if len(groups[scaffold]) > room:
@@ -149,6 +155,17 @@ def _moleculenet(
         raise InputError(f"{path}: the column {label!r} must hold 0 or 1, not {odd!r}")
     rows = [replace(row, label=names[str(row.label)]) if isinstance(row, Sample) else row for row in rows]
     return by_scaffold(rows, lambda _, first: first) if split == "scaffold" else rows  # MoleculeNet's order
+
+
+def _classes(path: Path, cells: list[str | None]) -> list[str | None]:
+    labels = [None if label in ("na", "n/a") else label for label in read_labels(cells)]  # as R writes a gap
+    fractions = sorted({label for label in labels if label and re.fullmatch(r"-?\d*\.\d+", label)})
+    if len(fractions) > 1:
+        raise InputError(
+            f"{path}: labels such as {fractions[0]} and {fractions[-1]} are measurements, not classes; "
+            "add a column of classes, or set `labels: false`"
+        )
+    return labels
 
 
 def _is_smi(path: Path) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xaibench.core.data import Sample, Text
 from xaibench.errors import InputError
-from xaibench.modalities.cells import read_label, read_split
+from xaibench.modalities.cells import read_labels, read_split
 from xaibench.modalities.records import read_records
 
 
@@ -21,13 +21,14 @@ def read_texts(
     """Arguments name columns. Without a name, the columns `label` and `split` are read if they exist."""
     named = [name for name in (text, label, pair, split, rationale) if name]
     label, split = label or "label", split or "split"
-    samples = []
-    for number, (line, row) in enumerate(read_records(path, named, [label, split]), 1):
+    samples, records = [], read_records(path, named, [label, split])
+    labels = read_labels(row.get(label) for _, row in records)
+    for number, (line, row) in enumerate(records, 1):
         try:
             marks = read_marks(row[rationale]) if rationale and row[rationale] else None
             data = Text(row[text], row[pair] if pair else None, marks)
             part = read_split(row[split]) if split in row else None
-            samples.append(Sample(str(number), data, read_label(row.get(label)), part))
+            samples.append(Sample(str(number), data, labels[number - 1], part))
         except InputError as error:
             raise InputError(f"{path}:{line}: {error}") from error
     if not samples:
