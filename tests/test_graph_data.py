@@ -43,6 +43,8 @@ def test_atom_features():
         TABLE,
         TABLE.replace(",", ";").replace("smiles", "SMILES").replace(";1\n", ";1,0\n"),
         "My assay\n\n" + TABLE.replace(",", "\t").replace("\n", "\r\n") + "\r\n\t\t\r\n",
+        TABLE.replace("CCN,", "CCN,NA"),
+        TABLE.replace("CCN,", "CCN,-"),
         "\ufeff" + TABLE.replace("CCN,", "CCN,NaN").replace(",0\n", ", 0.0\n"),
     ],
 )
@@ -70,6 +72,9 @@ def test_bad_tables_say_what_to_do(tmp_path):
     (path := tmp_path / "assay.csv").write_text(TABLE.replace("smiles", "structure"))
     with pytest.raises(InputError, match="smiles_column"):
         smiles_file(path=path)
+    (tmp_path / "potency.csv").write_text("smiles,label\nCCO,5.1\nCCN,6.25\n")
+    with pytest.raises(InputError, match="measurements"):
+        smiles_file(path=tmp_path / "potency.csv")
     with pytest.raises(InputError, match="no SMARTS"):
         smiles_file(path=path, smiles_column="structure", truth="c1(")
 
@@ -94,7 +99,7 @@ def test_no_spelling_or_numbering_of_a_test_sample_is_trained_on():
     pairs = [tuple(map(Molecule, pair)) for pair in spellings]
     pairs += [(graph := random_graph(8), renumbered(graph)[0])]
     samples = [
-        Sample(f"{at} {split}", data, 0, split)
+        Sample(f"{at} {split}", data, split if at else 0, split)
         for at, pair in enumerate(pairs)
         for data, split in zip(pair, ("train", "test"), strict=True)
     ]
@@ -102,6 +107,7 @@ def test_no_spelling_or_numbering_of_a_test_sample_is_trained_on():
     other.edge_attr[0] += 1
     splits = divide([*samples, Sample("other", other, 0, "train")], 0, to_train=True)
     assert [sample.id for sample in splits.train] == ["other"] and len(splits.test) == splits.repeats == 4
+    assert splits.conflicts == 3
 
 
 def test_benzene_is_labelled_by_its_rings():

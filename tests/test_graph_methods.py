@@ -1,5 +1,6 @@
 """Methods and metrics on graph networks, against formulas with a dense adjacency and against PyG."""
 
+import contextlib
 import random
 
 import pytest
@@ -324,6 +325,96 @@ def test_a_model_that_branches_on_its_graph_gets_gradients_and_no_rules():
         Explainer(model, "lrp")(graphs)
 
 
+class Custom(Stack):
+    """Runs `step(self, states, edge_index, batch)` between its first layer and its head."""
+
+    def __init__(self, step):
+        super().__init__(geometric.GCNConv)
+        self.step, self.top = step, geometric.TopKPooling(8)
+
+    def forward(self, x, batch, edge_index):
+        states = self.convs[0](x, edge_index).relu()
+        return self.head(self.pool(*self.step(self, states, edge_index, batch)))
+
+
+def write_to_a_slice(model, states, edge_index, batch):
+    states = states.clone()
+    states[:, :3] *= 3
+    return states, batch
+
+
+def write_to_a_view(model, states, edge_index, batch):
+    states = states.clone()
+    states.T[:3] *= 3
+    return states, batch
+
+
+STEPS = {
+    "top-k": (lambda m, h, edges, batch: m.top(h, edges, batch=batch)[:4:3], None),
+    "slice": (write_to_a_slice, None),
+    "batch maximum": (lambda m, h, edges, batch: (h / (1 + h.max()), batch), None),
+    "view": (write_to_a_view, "through a view"),
+    "edgeless": (lambda m, h, edges, b: (m.convs[1](h, edges) if edges.numel() else h, b), "model"),
+    "small": (lambda m, h, edges, batch: (h / min(len(h), 10), batch), "another path"),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_unusual_forward_passes_get_their_own_answers_or_no_rules(name):
+    step, refusal = STEPS[name]
+    model, graphs = Custom(step).eval().requires_grad_(False), some_graphs()
+
+    def logit(graph):
+        return model(graph.x, torch.zeros(graph.num_nodes).long(), graph.edge_index)[0, 1]
+
+    for graph, maps in zip(graphs, Explainer(model, "occlusion", fill="delete")(graphs, 1), strict=True):
+        if graph.num_nodes > 1:
+            rest = graph.subgraph(torch.arange(1, graph.num_nodes))
+            assert maps[0].sum() == pytest.approx(float(logit(graph) - logit(rest)), abs=1e-5)
+    with pytest.raises(NotApplicable, match=refusal) if refusal else contextlib.nullcontext():
+        assert Explainer(model, "lrp")(graphs)[0].any()
+
+
+def test_attentive_fp_is_complete():
+    model, graph = geometric.AttentiveFP(WIDTH, 8, 2, 3, 2, 2).eval().requires_grad_(False), random_graph(7)
+    ends = [
+        model(x, graph.edge_index, graph.edge_attr, torch.zeros(7).long())[0, 1]
+        for x in (graph.x, 0 * graph.x)
+    ]
+    assert Explainer(model, "deeplift")(graph, 1).sum() == pytest.approx(float(ends[0] - ends[1]), abs=1e-5)
+
+
+class Weighted(Stack):
+    def forward(self, x, edge_index, edge_weight=None, descriptors=None, batch=None):
+        pooled = self.pool(self.convs[0](x, edge_index, edge_weight).relu(), batch)
+        return self.head(pooled if descriptors is None else pooled * descriptors.view(-1, 8))
+
+
+def test_optional_attributes_are_never_dropped():
+    model, plain = Weighted(geometric.GCNConv).eval(), random_graph(8)
+    rich = random_graph(8, edge_weight=torch.rand(20), descriptors=torch.rand(8))
+    explain = Explainer(model, "input_x_gradient")
+    for graph in (plain, rich, plain):
+        x = graph.x.clone().requires_grad_()
+        logit = model(x, graph.edge_index, graph.edge_weight, graph.get("descriptors"))[0, 1]
+        torch.testing.assert_close(explain(graph, 1), graph.x * torch.autograd.grad(logit, x)[0])
+    assert len(explain([random_graph(1, edges=0, descriptors=torch.rand(8)), rich])) == 2
+    with pytest.raises(InputError, match=r"inputs\[0\].*'descriptors'"):
+        explain([plain, rich])
+
+
+def test_integers_that_are_read_beside_their_tables_are_refused():
+    graph = random_graph(7)
+    graph.x = torch.zeros(7, 2).long()
+
+    class Mixed(Atoms):
+        def embed(self, x):
+            return self.tables[0](x[:, 0]) + x[:, 1:]
+
+    with pytest.raises(InputError, match="as they are"):
+        Explainer(Mixed(1), "ig")(graph)
+
+
 def test_inputs_come_as_one_graph_a_list_or_a_batch_and_the_model_stays_as_it_was():
     model, graphs = graph_model("gcn").train(), some_graphs()
     before = {name: value.clone() for name, value in model.state_dict().items()}
@@ -351,6 +442,7 @@ def test_inputs_come_as_one_graph_a_list_or_a_batch_and_the_model_stays_as_it_wa
         (Data(torch.rand(0, WIDTH)), "no nodes"),
         (Data(torch.rand(3, 2)), "2 features"),
         (Data(edge_index=torch.tensor([[0], [1]])), "node features"),
+        (Data(torch.rand(2, WIDTH), batch=torch.arange(2)), "several graphs"),
         (HeteroData(), "one type of node"),
         (Molecule("C1CC"), "RDKit rejects"),
         ("CCO", "not one graph"),

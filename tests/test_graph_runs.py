@@ -131,6 +131,8 @@ def test_own_models_featurisers_and_data_sets(assay, tmp_path):
     result = xaibench.run(assay, models=["mine.py:mine"], methods=["lrp", "cam"], track=False)
     assert not result.failed
     assert (result.leaderboard.query("metric == 'fidelity'")["n"] == 12).all()
+    assay.write_text("{datasets: [{name: benzene, labels: false}], models: [mine.py:mine], methods: [cam]}")
+    assert xaibench.run(assay, samples=2, metrics=["fidelity"], track=False).predictions["label"].isna().all()
     assay.write_text("{plugins: [mine.py], datasets: [blobs], models: [mine.py:plain], methods: [lrp]}")
     result = xaibench.run(assay, metrics=["fidelity"], track=False)
     assert result.manifest["boards"][0]["left_out"] == {"2": "it holds NaN or infinity"}
@@ -224,7 +226,7 @@ def test_substructures_count_as_the_paper_does(assay):
 
 def test_the_substructures_command(assay, command):
     arguments = ["analyse", "substructures", GCN, "assay.csv", "--min-count", "5"]
-    status, output = command(*arguments, "--target", "active")
+    status, output = command(*arguments)
     assert status == 0 and "rightly predicted to be active" in output
     best = pd.read_csv("results/analyses/substructures.csv")["fragment"][0]
     assert Chem.MolFromSmiles(best, sanitize=False).HasSubstructMatch(Chem.MolFromSmarts("C=O"))

@@ -36,6 +36,15 @@ def test_deeplift_deep_shap_and_deconvnet_match_captum():
         assert distance(explain(x, 1), expected.detach()) < 1e-4
 
 
+def test_deeplift_refuses_a_mask_that_depends_on_the_input():
+    class Masked(nn.Module):
+        def forward(self, x):
+            return x.masked_fill(x < 0, 1)
+
+    with pytest.raises(NotApplicable, match="mask"):
+        Explainer(Masked(), "deeplift")(torch.randn(2, 3))
+
+
 def test_guided_backprop_sees_functional_relus():
     class Functional(nn.Sequential):
         def forward(self, x):

@@ -80,7 +80,7 @@ class Caller:
         samples = as_graphs(inputs, "inputs")
         # How the model is called depends on the attributes that the graphs have.
         kind = frozenset(name for s in samples if is_pyg(s.data) for name in s.data.keys())  # noqa: SIM118
-        if kind not in self._graph_encoders:
+        if kind not in self._graph_encoders or not all(map(self._graph_encoders[kind].can_read, samples)):
             classifier, model = Classifier(self.model.module.model), self.model
             self._graph_encoders[kind] = GraphEncoder(classifier, samples, model.device, model.precision)
         self.encoder = self._graph_encoders[kind]

@@ -8,7 +8,6 @@ import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import combinations
 from typing import Any
 
 import torch
@@ -142,7 +141,7 @@ def _generalise(first: _Recorder, second: _Recorder) -> None:
         raise NotApplicable("the model runs other operations for other graphs")
     pairs = zip(first.constants.values(), second.constants.values(), strict=True)
     if not all(a.shape == b.shape and torch.equal(a, b) for a, b in pairs):
-        raise NotApplicable("the model makes tensors from a graph outside PyTorch")
+        raise NotApplicable("a layer of the model copies a graph's values into Python")
     sources: dict[tuple[int, int], tuple[fx.Node, int | None]] = {}  # a node, and the axis whose size it is
     for node, twin in zip(ours, theirs, strict=True):
         _link_arguments(node, twin, sources)
@@ -151,7 +150,7 @@ def _generalise(first: _Recorder, second: _Recorder) -> None:
             for axis, sizes in enumerate(zip(value.shape, other.shape, strict=False)):
                 sources.setdefault(sizes, (node, axis))
         elif isinstance(value, int | float) and node.target in _READS:
-            if type(value) is not int or value == other:
+            if type(value) is not int:
                 raise NotApplicable("the model's forward pass reads a value to decide what to do")
             sources.setdefault((value, other), (node, None))
 
@@ -166,20 +165,15 @@ def _link_arguments(
     map_aggregate((twin.args, twin.kwargs), flat.append)
     others = iter(flat)
 
-    def size_of(source: fx.Node, axis: int | None) -> fx.Node:
-        return source if axis is None else append(node, aten.sym_size.int, (source, axis))
-
     def link(value: Any) -> Any:
         other = next(others, None)
         if not isinstance(value, int | float) or repr(value) == repr(other):
             return value
         for offset in OFFSETS if isinstance(value, int) and isinstance(other, int) else ():
             if found := sources.get((value - offset, other - offset)):  # type: ignore[arg-type, operator]
-                return append(node, operator.add, (size_of(*found), offset)) if offset else size_of(*found)
-        for ((a, b), first), ((c, d), second) in combinations(sources.items(), 2):
-            for op in (operator.mul, operator.add):
-                if (op(a, c), op(b, d)) == (value, other) and a != b and c != d:
-                    return append(node, op, (size_of(*first), size_of(*second)))
-        raise NotApplicable("the model computes with a graph's size in a way that cannot be followed")
+                source, axis = found
+                known = source if axis is None else append(node, aten.sym_size.int, (source, axis))
+                return append(node, operator.add, (known, offset)) if offset else known
+        raise NotApplicable("a layer of the model computes with a graph's size in Python")
 
     node.args, node.kwargs = map_aggregate((node.args, node.kwargs), link)
