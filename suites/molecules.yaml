@@ -1,7 +1,7 @@
 # Pope et al.'s study of graph explanations on BBBP, BACE and Tox21, with general methods beside theirs.
 name: molecules
 seed: 0
-samples: 200
+samples: 256
 datasets: [bbbp, bace, tox21]
 models: [gcn]
 methods:
