@@ -16,7 +16,6 @@ from xaibench.core.files import replacing
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import by_size
 from xaibench.harness.environment import code_digest
-from xaibench.modalities.classes import auc
 from xaibench.modalities.content import identity
 
 MOST_SAMPLES = 10_000
@@ -40,7 +39,7 @@ def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: s
         [load.classes[label] for label in training.classes],
     )
     figures = {name: _figures(truth, predicted, classes) for name, predicted in predictions.items()}
-    figures["model"]["auc"] = auc(np.array(truth), logits)
+    figures["model"]["auc"] = _auc(np.array(truth), logits)
     return {
         "classes": training.classes,
         "train": len(training.samples),
@@ -63,6 +62,17 @@ def _logits(load: Loader) -> list[list[float]]:
         logits = model.prepare(batch)[0].in_chunks(model.module, batch.x, batch.context)
         found.update(zip(rows, logits.tolist(), strict=True))
     return [found[row] for row in range(len(found))]
+
+
+def _auc(truth: np.ndarray, logits: np.ndarray) -> float | None:
+    """The area under the ROC curve: with more than two classes, the mean of each against the rest."""
+    from scipy.special import logsumexp
+    from sklearn.metrics import roc_auc_score
+
+    if len(present := set(truth.tolist())) < 2:
+        return None
+    odds = {at: logits[:, at] - logsumexp(np.delete(logits, at, axis=1), axis=1) for at in present}
+    return float(np.mean([roc_auc_score(truth == at, scores) for at, scores in odds.items()]))
 
 
 def _figures(truth: list[Any], predicted: list[Any], classes: list[int]) -> dict[str, Any]:

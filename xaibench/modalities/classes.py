@@ -4,8 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from xaibench.errors import InputError, unknown
 from xaibench.modalities.image.models import imagenet_classes
 
@@ -50,17 +48,6 @@ def display_names(names: Sequence[str] | None, outputs: int) -> list[str] | None
     if names is not None and len(names) != outputs:
         raise InputError(f"the model has {outputs} outputs but {len(names)} class names")
     return [re.sub(r"^n\d{8}, ", "", name).partition(",")[0] for name in names] if names else None
-
-
-def auc(truth: np.ndarray, logits: np.ndarray) -> float | None:
-    """The area under the ROC curve: with more than two classes, the mean of each against the rest."""
-    from scipy.special import logsumexp
-    from sklearn.metrics import roc_auc_score
-
-    if len(present := set(truth.tolist())) < 2:
-        return None
-    odds = {at: logits[:, at] - logsumexp(np.delete(logits, at, axis=1), axis=1) for at in present}
-    return float(np.mean([roc_auc_score(truth == at, scores) for at, scores in odds.items()]))
 
 
 def _indices_by_name(names: Sequence[str] | None, outputs: int) -> dict[str, set[int]]:

@@ -1,6 +1,5 @@
 """The built-in graph classifier, which is trained once on a suite's training split."""
 
-import copy
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -14,14 +13,13 @@ from xaibench.core.data import Classifier, Sample, TrainingSet
 from xaibench.core.parameters import Count
 from xaibench.core.registry import model
 from xaibench.errors import InputError
-from xaibench.modalities.classes import auc
 from xaibench.modalities.graph.graphs import Graph, is_pyg
 from xaibench.modalities.graph.molecules import Molecule
 from xaibench.modalities.weights import Trained, trained_once
 
 BATCH = 32
 FEWEST_STEPS = 8  # per epoch
-PATIENCE = 40  # epochs without a gain
+AVERAGED_SHARE = 0.1  # of the epochs
 
 
 @model("gcn")
@@ -29,7 +27,7 @@ def gcn(
     training_set: TrainingSet,
     *,
     widths: Annotated[list[Count], MinLen(1)] = [128, 256, 512],  # noqa: B006
-    epochs: Count = 100,
+    epochs: Count = 60,
     learning_rate: Annotated[float, Gt(0)] = 0.001,
 ) -> Classifier:
     """The graph convolutional network of Pope et al., trained on first use."""
@@ -64,35 +62,25 @@ def _graph(sample: Sample) -> Graph:
 
 
 def _fit(network: Any, graphs: list[Graph], targets: Tensor, epochs: int, rate: float) -> dict[str, Tensor]:
-    """The weights of the epoch with the best AUC on a tenth of the graphs. Classes count equally."""
-    held, learned = torch.randperm(len(graphs)).tensor_split([max(1, len(graphs) // 10)])
+    """The mean weights of the last epochs, which vary less with the seed than a small held-out set's best."""
     weights = 1 / targets.bincount(minlength=network.classifier.out_features).clamp(min=1)
-    weights /= weights[targets].mean()
+    weights /= weights[targets].mean()  # classes count equally
     optimiser = torch.optim.Adam(network.parameters(), rate, fused=True)
-    size = max(1, min(BATCH, len(learned) // FEWEST_STEPS))
-    best, best_merit, best_epoch = {}, (-torch.inf, 0.0), 0
-
-    def logits(rows: Tensor) -> Tensor:
-        return network(*_collate([graphs[row] for row in rows.tolist()]))
-
-    def loss(found: Tensor, rows: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(found, targets[rows], weights, reduction="none").mean()
-
-    for epoch in range(epochs):
-        for rows in learned[torch.randperm(len(learned))].split(size):
+    mean = torch.optim.swa_utils.AveragedModel(network)
+    for left in range(epochs, 0, -1):
+        for rows in torch.randperm(len(graphs)).split(max(1, min(BATCH, len(graphs) // FEWEST_STEPS))):
+            logits = network(*_collate([graphs[row] for row in rows.tolist()]))
+            loss = nn.functional.cross_entropy(logits, targets[rows], weights, reduction="none").mean()
+            if not loss.isfinite():
+                raise InputError(
+                    "training diverged: lower the learning_rate, or scale the node features down"
+                )
             optimiser.zero_grad()
-            loss(logits(rows), rows).backward()
+            loss.backward()
             optimiser.step()
-        with torch.no_grad():
-            found = torch.cat(list(map(logits, held.split(BATCH))))
-        if not found.isfinite().all():
-            raise InputError("training diverged: lower the learning_rate, or scale the node features down")
-        merit = auc(targets[held].numpy(), found.numpy()) or 0, -float(loss(found, held))
-        if merit > best_merit:
-            best, best_merit, best_epoch = copy.deepcopy(network.state_dict()), merit, epoch
-        elif epoch - best_epoch == PATIENCE:
-            break
-    return best
+            if left <= max(1, AVERAGED_SHARE * epochs):
+                mean.update_parameters(network)
+    return mean.module.state_dict()
 
 
 def _collate(graphs: Sequence[Graph]) -> tuple[Tensor, Tensor, Tensor]:
