@@ -1,8 +1,10 @@
-"""Slow, plain versions of the text methods, as their papers state them. Tests use them too."""
+"""Slow, plain versions of methods and fills, as their papers state them. Tests use them too."""
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 State = Callable[[Tensor], Tensor]
@@ -51,3 +53,15 @@ def best_erasure(changes: Callable[[Tensor], Tensor], words: int) -> float | Non
     sets = (torch.arange(1, 2**words)[:, None] >> torch.arange(words) & 1).bool()
     changed = changes(sets).cpu()
     return float(erasure_reward(sets[changed]).max()) if changed.any() else None
+
+
+def road_by_sparse_solve(image: Tensor, kept: Tensor) -> Tensor:
+    """For an image [C, H, W] and a mask [H, W]: removed pixels are their neighbours' weighted mean."""
+    lines = [sparse.diags([1.0, 2.0, 1.0], [-1, 0, 1], (size, size)) for size in kept.shape]
+    links = (sparse.kron(*lines) - 4 * sparse.eye(kept.numel())).tocsr()  # sides 2, diagonals 1
+    mean = sparse.diags(1 / np.asarray(links.sum(1))[:, 0]) @ links
+    values, known = image.flatten(1).T.double().numpy().copy(), kept.flatten().bool().numpy()
+    system = sparse.eye(int((~known).sum())) - mean[~known][:, ~known]
+    solved = sparse.linalg.spsolve(system.tocsc(), mean[~known][:, known] @ values[known])
+    values[~known] = solved.reshape(-1, len(image))
+    return torch.from_numpy(values).T.reshape(image.shape).to(image)

@@ -126,7 +126,7 @@ class Cube(torch.nn.Module):
 def test_metrics_agree(kind, cnn, images):
     metrics = [item.name for item in listings() if item.kind == "metric"]
     if kind == "image":
-        model, inputs, options = cnn, images, {"features": "slic:9"}
+        model, inputs, options = cnn, images, {"features": "slic:9", "fill": "road"}
     elif kind == "graph":
         inputs = [random_graph(nodes, nodes, node_mask=torch.arange(nodes) < 3) for nodes in (6, 9, 40)]
         model, options = graph_model("gcn"), {"fill": "delete"}

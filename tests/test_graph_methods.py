@@ -44,7 +44,7 @@ NOT_FOR_GRAPHS = {
 SAMPLED = (
     "smoothgrad expected_gradients rise lime shap_kernel shap_partition shap_gradient captum_gradient_shap"
 )
-SAMPLED = {*SAMPLED.split(), "word_information", "pyg_gnn_explainer"}
+SAMPLED = {*SAMPLED.split(), "word_information", "pyg_gnn_explainer", "shapley_sampling"}
 PAPERS = ["positive_gradient", "cam", "gradcam", "gradcam_avg", "excitation_backprop", "contrastive_eb"]
 
 
@@ -75,6 +75,8 @@ def test_every_method_explains_odd_graphs_alike_alone_and_in_company_or_says_why
         with pytest.raises(NotApplicable, match=NOT_FOR_GRAPHS[name]):
             explain(graphs)
         return
+    if name == "shapley_exact":
+        del graphs[3]
     if name == "taylor":
         graphs = graphs[:1] * 2  # not every graph has a root
     together = explain(graphs)

@@ -18,7 +18,7 @@ METHODS = [item.name for item in listings() if item.kind == "method"]
 SMALL = {name: {"samples": 60} for name in ("lime", "rise", "shap_kernel", "shap_partition")}
 SMALL |= {name: {"samples": 5} for name in ("smoothgrad", "shap_gradient", "captum_gradient_shap")}
 ADDITIVE = (
-    "deeplift captum_deeplift "
+    "deeplift captum_deeplift shapley_sampling "
     "ig captum_ig occlusion captum_ablation shap_kernel shap_partition shap_gradient captum_gradient_shap"
 )
 
@@ -161,7 +161,7 @@ def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name,
     original = images.clone()
     generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
 
-    explain = explainer(model, name, features="patch:4")
+    explain = explainer(model, name, features="patch:8" if name == "shapley_exact" else "patch:4")
     together = explain(images, 0)
     with torch.inference_mode():
         alone = explain(images[[2]], 0)

@@ -1,7 +1,7 @@
 """A private, frozen copy of the user's model, with what has been prepared for it."""
 
 import copy
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
@@ -53,7 +53,8 @@ class Model:
         self._original: Model | None = None
         self._prepared: dict[Hashable, tuple[Engine, Anatomy]] = {}
         self._lent: dict[str, Logits] = {}
-        self._randomised: dict[tuple[int, int], Self] = {}
+        self._twins: dict[Hashable, Self] = {}  # with other weights
+        self.train_on_shuffled_labels: Callable[[], nn.Module] | None = None
 
     def prepare(self, batch: Batch) -> tuple[Engine, Anatomy]:
         """The first sample seen of each shape is the example on which fast paths are checked."""
@@ -76,20 +77,33 @@ class Model:
         """A copy with these layers re-initialised. A layer's new weights depend on it and the seed alone."""
         if not layers:
             raise NotApplicable("the model has no parameters")
-        if (len(layers), seed) not in self._randomised:
-            other = copy.copy(self)
-            other.module = _copy(self.module).cpu()  # the same weights on every device
+        if (len(layers), seed) not in self._twins:
+            module = _copy(self.module).cpu()  # the same weights on every device
             for name in layers:
                 with seeded(derive_seed(seed, "weights", name)):
-                    _reinitialise(other.module.model.get_submodule(name))
-            other.module.to(self.device)
-            other._original, other._prepared, other._lent, other._randomised = self, {}, {}, {}
-            self._randomised[len(layers), seed] = other
-        return self._randomised[len(layers), seed]
+                    _reinitialise(module.model.get_submodule(name))
+            self._twins[len(layers), seed] = self._twin(module)
+        return self._twins[len(layers), seed]
+
+    def mislabelled(self) -> Self:
+        """A copy with the weights that training gives on shuffled labels."""
+        if self.train_on_shuffled_labels is None:
+            raise NotApplicable("it needs a model that xaibench trains, to train it again on shuffled labels")
+        if "mislabelled" not in self._twins:
+            module = _copy(self.module)
+            module.model.load_state_dict(self.train_on_shuffled_labels().state_dict())
+            self._twins["mislabelled"] = self._twin(module)
+        return self._twins["mislabelled"]
+
+    def _twin(self, module: Logits) -> Self:
+        other = copy.copy(self)
+        other.module = module.to(self.device)
+        other._original, other._prepared, other._lent, other._twins = self, {}, {}, {}
+        return other
 
     def release(self) -> None:
         """Free what was prepared, and the device, for the next model."""
-        self._prepared, self._lent, self._randomised = {}, {}, {}
+        self._prepared, self._lent, self._twins = {}, {}, {}
         self.module.cpu()
 
     def _prepare(self, batch: Batch) -> tuple[Engine, Anatomy]:

@@ -165,6 +165,11 @@ class Probe:
         values = torch.cat([torch.randn(count, generator=generator) for _ in range(draws)])
         return self.x.new_zeros(draws, *self.x.shape[1:]).masked_scatter_(owned, values.to(self.x))
 
+    def extent(self) -> Tensor:
+        """For a probe of one sample: its highest value less its lowest, among the elements of features."""
+        values = self.x[(self.batch.features >= 0).expand_as(self.x)]
+        return values.max() - values.min()
+
     def per_sample(self, explain: Callable[[Self], Tensor]) -> Tensor:
         """Call `explain` on a probe of each sample; it returns that sample's map or scores, unbatched."""
         rows = [explain(self.take([row])).to(self.x) for row in range(len(self))]

@@ -17,7 +17,7 @@ from xaibench.harness.choice import Choice
 from xaibench.harness.environment import code_digest
 from xaibench.harness.loaders import load_classifier
 from xaibench.harness.quality import assess
-from xaibench.harness.selection import Say, Selection, select
+from xaibench.harness.selection import Say, Selection, select, shuffled
 from xaibench.harness.suite import Suite
 from xaibench.modalities import encoder_for
 from xaibench.modalities.classes import class_indices, display_names
@@ -63,6 +63,10 @@ def _board(
         outputs = model.prepare(example)[0].class_count
         names = display_names(classifier.classes, outputs)
     training = chosen.training if choice.entry.wants("training_set") else None
+    if training:
+        model.train_on_shuffled_labels = lambda: (
+            load_classifier(choice, suite.seed, shuffled(training)).module
+        )
     if labels := chosen.labels and {*chosen.labels, *(training.classes if training else ())}:
         with chosen.dataset.place.blamed():
             load.classes = class_indices(labels, classifier.classes, outputs, tell)

@@ -1,12 +1,14 @@
 """Which samples of a data set a run uses."""
 
+import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xaibench.core.data import Sample, Text, TrainingSet, cache_folder
 from xaibench.core.digest import digest
+from xaibench.core.seeds import derive_seed
 from xaibench.errors import describe
 from xaibench.harness.choice import Choice, choose
 from xaibench.harness.loaders import load_samples
@@ -108,6 +110,14 @@ def _training_set(
     return TrainingSet(
         samples, classes, seed, cache_folder() / "trained" / digest(content, classes, seed), say
     )
+
+
+def shuffled(training: TrainingSet) -> TrainingSet:
+    """The same samples, with their labels dealt out at random."""
+    labels = [sample.label for sample in training.samples]
+    random.Random(derive_seed(training.seed, "shuffled labels")).shuffle(labels)
+    samples = [replace(sample, label=label) for sample, label in zip(training.samples, labels, strict=True)]
+    return replace(training, samples=samples, cache=training.cache / "shuffled")
 
 
 def _readable(

@@ -14,4 +14,5 @@ from xaibench.methods import (  # noqa: F401
     lrp,
     perturbation,
     shap_methods,
+    shapley,
 )

@@ -42,9 +42,7 @@ def smoothgrad(probe: Probe, *, samples: Count = 32, noise: Annotated[float, Ge(
 
     def explain(one: Probe) -> Tensor:
         (generator,) = one.generators("smoothgrad")
-        owned = (one.batch.features[0] >= 0).expand_as(one.x[0])
-        values = one.x[0][owned]
-        deviation = noise * (values.max() - values.min())
+        deviation = noise * one.extent()
         total = torch.zeros_like(one.x[0])
         for part in slices(samples, one.engine.chunk):
             shifts = deviation * one.gaussian(generator, part.stop - part.start)

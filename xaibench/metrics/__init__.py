@@ -1,3 +1,3 @@
 """Metrics. Importing this package registers them."""
 
-from xaibench.metrics import fidelity, runtime, salient, sanity, swap, top_share, truth  # noqa: F401
+from xaibench.metrics import drops, fidelity, runtime, salient, sanity, steadiness, swap, top_share, truth  # noqa: F401

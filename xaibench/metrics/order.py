@@ -1,9 +1,11 @@
-"""Orders of a sample's features."""
+"""Orders and statistics of a sample's features."""
 
 import torch
 from torch import Tensor
 
 from xaibench.core.probe import Probe
+
+ROUNDING = 1e-6
 
 
 def places(probe: Probe, scores: Tensor) -> Tensor:
@@ -29,6 +31,20 @@ def spearman(a: Tensor, b: Tensor, present: Tensor) -> Tensor:
         twice_rank = torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)
         return (twice_rank - present.sum(1, keepdim=True)).double() * present
 
-    first, second = centred_ranks(a), centred_ranks(b)
-    correlation = (first * second).sum(1) / (first.norm(dim=1) * second.norm(dim=1))
-    return correlation.where((a.isfinite() & b.isfinite()).all(1), torch.nan)
+    return _cosine(centred_ranks(a), centred_ranks(b)).where((a.isfinite() & b.isfinite()).all(1), torch.nan)
+
+
+def pearson(a: Tensor, b: Tensor) -> Tensor:
+    """Per row; NaN where one is constant, up to rounding."""
+    first, second = (values - values.mean(1, keepdim=True) for values in (a, b))
+    varies = (first.norm(dim=1) > ROUNDING * a.norm(dim=1)) & (second.norm(dim=1) > ROUNDING * b.norm(dim=1))
+    return _cosine(first, second).where(varies, torch.nan)
+
+
+def entropy(weights: Tensor) -> Tensor:
+    """Of each row as a distribution, in nats; NaN for zeros."""
+    return torch.special.entr(weights.double() / weights.double().sum(1, keepdim=True)).sum(1)
+
+
+def _cosine(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1) / (a.norm(dim=1) * b.norm(dim=1))

@@ -1,4 +1,4 @@
-"""Pope et al.'s three metrics, on the salient features of the explained class and the runner-up."""
+"""How concentrated a map is, and Pope et al.'s metrics on the salient features of two classes."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ from xaibench.core.measure import Column, Explain, Measure
 from xaibench.core.probe import Probe
 from xaibench.core.registry import metric
 from xaibench.errors import NotApplicable
-from xaibench.metrics.order import places
+from xaibench.metrics.order import entropy, places
 
 THRESHOLD = 0.01
 NOTHING_SALIENT = "neither class has a positive score, or the runner-up's map is not finite"
@@ -84,6 +84,12 @@ def sparsity(probe: Probe, scores: Tensor, explain: Explain) -> dict[str, Measur
         "sparsity": Measure(1 - defined * (own | rival).sum(1) / counts, NOTHING_SALIENT),
         "gini": inequality,
     }
+
+
+@metric("complexity", columns={"complexity": Column("lower", "Entropy of the absolute scores, in nats.")})
+def complexity(probe: Probe, scores: Tensor) -> Measure:
+    """The entropy of the absolute scores: 0 if one feature has all, and log(features) if all are equal."""
+    return Measure(entropy(scores.abs()), "every score is 0")
 
 
 def gini(scores: Tensor, counts: Tensor) -> Tensor:

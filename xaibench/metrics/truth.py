@@ -1,4 +1,4 @@
-"""Agreement with the features that are known to matter, such as a rationale."""
+"""Agreement with the features that are known to matter, such as a rationale, or with exact values."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,9 @@ from torch import Tensor
 from xaibench.core.measure import Column, Measure
 from xaibench.core.probe import Probe
 from xaibench.core.registry import metric
+from xaibench.core.shapley import exact_shapley
 from xaibench.errors import NotApplicable
+from xaibench.metrics.order import places
 
 UNDEFINED = "its truth is missing, marks no feature or all, or is for another class than the explained one"
 
@@ -44,6 +46,56 @@ def auroc(probe: Probe, scores: Tensor) -> Measure:
     return Measure(values.where(defined, torch.nan), UNDEFINED)
 
 
+@metric(
+    "pointing_game",
+    columns={
+        "pointing_game": Column("higher", "How often the top feature is a marked one."),
+        "marked_share": Column(None, "Share of the features that are marked: the chance of pointing at one."),
+    },
+)
+def pointing_game(probe: Probe, scores: Tensor) -> dict[str, Measure]:
+    """The share of marked features among those with the highest score."""
+    marked, defined = _marked(probe)
+    scores = scores.masked_fill(~probe.batch.present, -torch.inf)
+    top = scores == scores.amax(1, keepdim=True)
+    hits, chance = (top & marked).sum(1).double() / top.sum(1), marked.sum(1).double() / probe.batch.counts
+    values = {"pointing_game": hits, "marked_share": chance}
+    return {name: Measure(value.where(defined, torch.nan), UNDEFINED) for name, value in values.items()}
+
+
+@metric(
+    "mass_accuracy",
+    columns={"mass_accuracy": Column("higher", "Share of the absolute scores on marked features.")},
+)
+def mass_accuracy(probe: Probe, scores: Tensor) -> Measure:
+    """The marked features' share of the summed absolute scores."""
+    (marked, defined), mass = _marked(probe), scores.abs().double()
+    return Measure(
+        ((mass * marked).sum(1) / mass.sum(1)).where(defined, torch.nan), f"{UNDEFINED}; or every score is 0"
+    )
+
+
+@metric(
+    "rank_accuracy",
+    columns={"rank_accuracy": Column("higher", "Share of the marked features that rank first.")},
+)
+def rank_accuracy(probe: Probe, scores: Tensor) -> Measure:
+    """With K marked features, the share of them among the K with the highest scores."""
+    marked, defined = _marked(probe)
+    hits = marked & (places(probe, scores) < marked.sum(1, keepdim=True))
+    return Measure((hits.sum(1).double() / marked.sum(1)).where(defined, torch.nan), UNDEFINED)
+
+
+@metric(
+    "shapley_error",
+    columns={"shapley_error": Column("lower", "Relative distance from the exact Shapley values.")},
+)
+def shapley_error(probe: Probe, scores: Tensor) -> Measure:
+    """||scores - exact Shapley values|| / ||exact Shapley values||, for up to 14 features."""
+    exact = exact_shapley(probe)
+    return Measure((scores - exact).norm(dim=1) / exact.norm(dim=1), "every Shapley value is 0")
+
+
 def _marked(probe: Probe) -> tuple[Tensor, Tensor]:
     """The features that are known to matter, and the samples for which that says anything."""
     batch = probe.batch
@@ -51,5 +103,5 @@ def _marked(probe: Probe) -> tuple[Tensor, Tensor]:
         raise NotApplicable("the sample has no known truth, such as a rationale or marked nodes")
     share = batch.pool(batch.truth.to(probe.x).expand_as(probe.x)) / batch.pool(torch.ones_like(probe.x))
     marked = (share >= 0.5) & batch.present
-    defined = marked.sum(1) < batch.counts
+    defined = marked.any(1) & (marked.sum(1) < batch.counts)
     return marked, defined if batch.labels is None else defined & (batch.labels == probe.target)

@@ -7,20 +7,26 @@ import torch
 from torch import Tensor
 
 from xaibench.core.batch import Batch, Modality, renumber
+from xaibench.core.seeds import derive_seed
 from xaibench.errors import InputError, unknown
+from xaibench.kernels.blocks import take
+from xaibench.kernels.capture import Context
 from xaibench.modalities.image import datasets
 from xaibench.modalities.image.draw import heatmap, picture
+from xaibench.modalities.image.road import impute
 
 __all__ = ["Images", "datasets"]
 
 MOST_PERTURBED_FEATURES = 1024
 COARSE_GRID = 14
+ROAD_NOISE = 0.01
 
 
 class Images(Modality):
     name = "image"
     default_features = "pixel"
     channel_dim = 1
+    fills = ("baseline", "blur", "road")
 
     def segment(self, batch: Batch, features: str) -> Tensor:
         x, (kind, number) = batch.x, _parse(features)
@@ -43,16 +49,38 @@ class Images(Modality):
         if name == "mean":
             return x.mean((2, 3), keepdim=True).expand_as(x).clone()
         if name == "blur":
-            from torchvision.transforms.functional import gaussian_blur
-
-            radius = min(x.shape[2:]) // 8
-            return gaussian_blur(x, [2 * radius + 1] * 2, [max(radius, 1) / 2.5] * 2)
+            return _blurred(x)
         if name != "zero":
             raise InputError(unknown("image baseline", name, ["zero", "mean", "blur"]))
         return torch.zeros_like(x)
 
+    def remove(self, batch: Batch, rows: Tensor, keep: Tensor, classes: Tensor) -> tuple[Tensor, Context]:
+        if batch.fill == "baseline":
+            return super().remove(batch, rows, keep, classes)
+        x, (samples, which) = batch.x[rows], rows.unique(return_inverse=True)
+        kept = batch.per_element(keep.to(x.dtype), rows, unowned=1).expand(-1, -1, *x.shape[2:])
+        if batch.fill == "blur":
+            filling = _blurred(batch.x[samples])[which]
+        else:
+            seeds = (derive_seed(batch.seeds[sample], "road") for sample in samples.tolist())
+            noise = torch.stack(
+                [torch.randn(x.shape[1:], generator=torch.Generator().manual_seed(s)) for s in seeds]
+            )
+            filling = impute(x, kept).where(kept.amax((2, 3), keepdim=True) > 0, batch.baseline[rows])
+            filling += ROAD_NOISE * noise.to(x)[which]
+        return torch.lerp(filling, x, kept), take(batch.context, rows)
+
     def draw(self, one: Batch, attribution: Tensor | None) -> bytes:
         return picture(one.x[0]) if attribution is None else heatmap(one.x[0], attribution.sum(0))
+
+
+def _blurred(x: Tensor) -> Tensor:
+    from torchvision.transforms.functional import gaussian_blur
+
+    radius = min(x.shape[2:]) // 8
+    for kernel in ([2 * radius + 1, 1], [1, 2 * radius + 1]):  # one axis at a time is many times faster
+        x = gaussian_blur(x, kernel, [max(radius, 1) / 2.5] * 2)
+    return x
 
 
 def _parse(features: str) -> tuple[str, int]:
