@@ -403,6 +403,8 @@ def test_optional_attributes_are_never_dropped():
     assert len(explain([random_graph(1, edges=0, descriptors=torch.rand(8)), rich])) == 2
     with pytest.raises(InputError, match=r"inputs\[0\].*'descriptors'"):
         explain([plain, rich])
+    with pytest.raises(InputError, match="takes 'descriptors'"):
+        explain([random_graph(8, descriptors=torch.rand(count)) for count in (16, 24)])
 
 
 def test_integers_that_are_read_beside_their_tables_are_refused():

@@ -193,6 +193,8 @@ def test_fragments_are_connected_and_spelled_one_way():
         assert len(own) == 3 and all(molecule.HasSubstructMatch(Chem.MolFromSmarts(f)) for f in own)
         found |= own
     assert len(found) == 3 and fragments(Chem.MolFromSmiles("CCO"), [0, 2]) == set()
+    cis, trans = (fragments(Chem.MolFromSmiles(smiles), range(4)) for smiles in (r"C/C=C\C", "C/C=C/C"))
+    assert cis == trans == {"C-C=C-C"}
 
 
 def test_substructures_count_as_the_paper_does(assay):

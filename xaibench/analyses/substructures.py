@@ -74,6 +74,7 @@ def fragments(molecule: Any, atoms: Iterable[int]) -> set[str]:
     from rdkit import Chem
 
     part = Chem.RWMol(molecule)
+    Chem.RemoveStereochemistry(part)
     for atom in part.GetAtoms():  # the hydrogens that a cut bond leaves are none of the fragment's
         atom.SetNumExplicitHs(0)
         atom.SetNumRadicalElectrons(0)

@@ -86,10 +86,7 @@ class Caller:
         self.encoder = self._graph_encoders[kind]
         self.model = self.encoder.model
         if settings["labels"] is None:
-            classes = self.model.prepare(self.encoder.encode([self.encoder.example(samples[0])]))[
-                0
-            ].class_count
-            settings = settings | {"labels": own_labels(samples, classes)}
+            settings = settings | {"labels": own_labels(samples, self.encoder.class_count)}
         return self._of_samples(as_graphs, samples, settings)
 
     def _of_samples(self, read: Reader, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:

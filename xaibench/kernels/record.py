@@ -25,6 +25,7 @@ _SCATTERS = {
     aten.narrow.default: aten.slice_scatter.default,
     aten.select.int: aten.select_scatter.default,
 }
+_READS = {aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default, aten.equal.default}
 OFFSETS = (0, 1, -1)  # as in index.max() + 1
 
 
@@ -153,9 +154,6 @@ def _generalise(first: _Recorder, second: _Recorder) -> None:
             if type(value) is not int:
                 raise NotApplicable("the model's forward pass reads a value to decide what to do")
             sources.setdefault((value, other), (node, None))
-
-
-_READS = {aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default, aten.equal.default}
 
 
 def _link_arguments(

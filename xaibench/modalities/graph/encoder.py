@@ -53,7 +53,7 @@ class GraphEncoder(Encoder):
         self.digest = digest(
             getattr(self._preprocess, "__name__", None), self.feed.levels, self.feed.categories
         )
-        self.model.prepare(self.encode([self._example]))
+        self.class_count = self.model.prepare(self.encode([self._example]))[0].class_count
 
     def encode(self, samples: Sequence[Sample]) -> Batch:
         graphs = [self.graph(sample) for sample in samples]
@@ -95,6 +95,10 @@ class GraphEncoder(Encoder):
                 )
         for name in filter(self.feed.may_read, graph.attributes.keys() - self._attributes.keys()):
             raise NotApplicable(f"it has the attribute {name!r}, which other graphs lack")
+        for name in (graph.attributes.keys() & self.feed.names) - self.feed.levels.keys():
+            raise NotApplicable(
+                f"the model takes {name!r}, which is an index or has no row per node, edge or graph"
+            )
         if self.feed.categories:
             self._features(graph)
         return graph

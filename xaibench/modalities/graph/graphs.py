@@ -15,7 +15,7 @@ from xaibench.modalities.graph import symmetry
 
 Levels = dict[str, str]
 """For each attribute, whether it has a row per "node" or per "edge", or is the whole "graph"'s."""
-_OWN = {"x", "edge_index", "y", "node_mask", "edge_mask", "batch", "ptr"}
+_OWN = {"x", "edge_index", "y", "node_mask", "edge_mask", "batch", "ptr", "num_nodes"}
 
 
 def is_pyg(value: object) -> bool:
@@ -52,7 +52,11 @@ class Graph:
             raise NotApplicable(
                 "its `batch` names several graphs: pass a list, or Batch.from_data_list of it"
             )
-        others = {k: v.detach().cpu() for k, v in given.items() if k not in _OWN and isinstance(v, Tensor)}
+        others = {
+            name: torch.as_tensor(value).detach().cpu()
+            for name, value in given.items()
+            if name not in _OWN and isinstance(value, Tensor | int | float)
+        }
         truth, names, smiles = map(given.get, ("node_mask", "node_names", "smiles"))
         if truth is not None and (truth := torch.as_tensor(truth)).shape[:1] != x.shape[:1]:
             raise NotApplicable(f"its node_mask has shape {list(truth.shape)}, for {len(x)} nodes")
