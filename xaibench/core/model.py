@@ -118,8 +118,8 @@ class Model:
             x, context = batch.x[[0]], take(batch.context, [0])
             anatomy = first[1] if first else self._examine(x, context, batch.lengths)
             stretch = x.shape[1] / first[0].x.shape[1] if first else 1
-            chunk = chunk_size(self.device, anatomy.largest_bytes * stretch, anatomy.total_bytes * stretch)
-            feed = self.module.feed
+            feed, sizes = self.module.feed, (anatomy.largest_bytes * stretch, anatomy.total_bytes * stretch)
+            chunk = chunk_size(self.device, *sizes, fewest=1 if feed.packs else 2)  # a large graph is a batch
             # Graphs differ too much for a check on one of them to vouch for bfloat16.
             precision = (
                 self.precision if anatomy.total_bytes > MIXED_ABOVE_BYTES and not feed.packs else "float32"

@@ -13,7 +13,7 @@ GPU_MEMORY_SHARE = 0.2
 MOST_ROWS = 1024
 
 
-def chunk_size(device: torch.device, largest: float, total: float) -> int:
+def chunk_size(device: torch.device, largest: float, total: float, fewest: int = 2) -> int:
     """Rows per model call, from one row's largest activation and all its activations, in bytes.
 
     A formula and not a timing, so that the same machine always does the same arithmetic.
@@ -21,7 +21,7 @@ def chunk_size(device: torch.device, largest: float, total: float) -> int:
     if device.type == "cuda":
         rows = GPU_MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory / total
     else:
-        rows = max(2, CPU_ACTIVATION_BYTES / largest)
+        rows = max(fewest, CPU_ACTIVATION_BYTES / largest)
     return 1 << (int(min(max(rows, 1), MOST_ROWS)).bit_length() - 1)
 
 

@@ -203,6 +203,15 @@ def _quotient(self: Value, other: Value, rounding_mode: str | None = None) -> Va
     return other.reciprocal() * self if by_floats and not rounding_mode else None
 
 
+@_expands(aten.scatter_reduce)
+def _softmax_shift(self: Value, dim: int, index: Value, src: Value, reduce: str, include_self: bool) -> Value:
+    """A softmax over edges subtracts a detached maximum. It cancels, but DeepLIFT must see it change."""
+    if src.node.target != aten.detach.default:
+        return None
+    scores = src.tracer.proxy(src.node.args[0])
+    return aten.scatter_reduce.two(self, dim, index, scores, reduce, include_self=include_self)
+
+
 @_expands(aten.addcmul)
 def _multiply_add(self: Value, tensor1: Value, tensor2: Value, value: float) -> Value:
     return self + tensor1 * tensor2 * value

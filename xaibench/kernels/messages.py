@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
 from xaibench.kernels import operations as ops
@@ -18,9 +19,8 @@ def fuse(graph: fx.Graph, x: fx.Node) -> None:
             _is(node, aten.new_zeros, aten.new_ones) and node.args[0].meta["val"].dtype == x.meta["val"].dtype
         ):
             node.update_arg(0, x)  # or the messages would be made just for their type
-        elif node.target == aten.scatter_reduce.two and _is(node.args[3], aten.detach):
-            # A softmax over edges subtracts a maximum. It cancels, but DeepLIFT must see it change.
-            node.update_arg(3, node.args[3].args[0])
+        elif node.target == aten.sum.dim_IntList and node in signals:
+            _fuse_head_scores(node, signals)
     _share_repeats(graph, ops.dependents(graph.nodes, x))
 
 
@@ -62,6 +62,24 @@ def _put_layer_last(total: Any, layer: Any, adjacency: fx.Node) -> None:
         is_bias = getattr(bias, "op", None) == "placeholder" and bias.meta["val"].shape == _shape(total)[1:]
         if _is(reader, aten.add) and reader.args[0] is total and is_bias and not reader.kwargs:
             reader.target, reader.args, reader.meta = total.target, (*total.args, bias), total.meta
+
+
+def _fuse_head_scores(total: Any, signals: set[fx.Node]) -> None:
+    """(H * a).sum(-1) for H [nodes, heads, channels], as in GATConv, is a dense layer."""
+    product = total.args[0]
+    if total.args[1:] == ([-1],) and _is(product, aten.mul) and len(_shape(product)) == 3:
+        states, vectors = product.args
+        if (
+            vectors not in signals
+            and _shape(vectors) == (1, *_shape(states)[1:])
+            and vectors.op == "placeholder"
+        ):
+            rows = append(total, aten.flatten.using_ints, (states, 1))
+            total.target, total.args = aten.linear.default, (rows, append(total, _by_head, (vectors,)))
+
+
+def _by_head(vectors: Tensor) -> Tensor:
+    return torch.block_diag(*vectors[0])
 
 
 def _share_repeats(graph: fx.Graph, signals: set[fx.Node]) -> None:
