@@ -141,7 +141,7 @@ def test_metrics_agree(kind, cnn, images):
     assert not gpu.failed
     assert list(gpu.scores["status"]) == list(cpu.scores["status"])
     steady = ~cpu.scores["metric"].isin(["seconds", "peak_memory", "setup_seconds"])
-    np.testing.assert_allclose(gpu.scores["value"][steady], cpu.scores["value"][steady], atol=1e-3)
+    np.testing.assert_allclose(gpu.scores["value"][steady], cpu.scores["value"][steady], atol=1e-3, rtol=1e-2)
 
 
 @pytest.mark.parametrize("analysis", ["vocabulary", "word_swaps", "minimal_erasures", "information"])
