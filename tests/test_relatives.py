@@ -42,7 +42,9 @@ def test_deeplift_refuses_a_mask_that_depends_on_the_input():
             return x.masked_fill(x < 0, 1)
 
     with pytest.raises(NotApplicable, match="mask"):
-        Explainer(Masked(), "deeplift")(torch.randn(2, 3))
+        Explainer(Masked(), "deeplift")(-torch.rand(2, 3))
+    x = torch.rand(2, 3)  # here the baseline has the same mask
+    torch.testing.assert_close(Explainer(Masked(), "deeplift")(x, 0), x * torch.tensor([1, 0, 0]))
 
 
 def test_guided_backprop_sees_functional_relus():

@@ -87,9 +87,7 @@ class Batch:
     context: Context = field(default_factory=dict)  # the model's further arguments
     baseline_name: str | None = None  # what `baseline` was made from
     fill: str = "baseline"
-    lengths: list[int] | None = (
-        None  # for sequences and graphs: each one's size along axis 1, before its padding
-    )
+    lengths: list[int] | None = None  # of sequences or graphs along axis 1, before their padding
     sources: list[Any] | None = None  # what the modality made each sample from
     truth: Tensor | None = None  # like `features`: 1 where an element is known to matter, NaN if unknown
 

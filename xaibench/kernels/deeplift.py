@@ -28,14 +28,9 @@ Secant = Callable[[Step, Operation, list[Tensor], list[Tensor]], Backward]
 class DeepLift:
     def __init__(self, program: Program, dtype: torch.dtype) -> None:
         self.program = program
-        for step in (
-            step for step in program.steps if step.inputs and step.kind in (aten.where, aten.masked_fill)
-        ):
-            if program.varies(step.args[0 if step.kind == aten.where else 1]):
-                raise NotApplicable(
-                    f"DeepLIFT has no rule for a mask that depends on the input, in {step.layer}"
-                )
         secants = {step: _secant_for(step) for step in program.steps if step.inputs}
+        masks = (step for step in secants if step.kind in (aten.where, aten.masked_fill))
+        secants |= {s: _masked for s in masks if program.varies(s.args[0 if s.kind == aten.where else 1])}
         self._secants = {step: secant for step, secant in secants.items() if secant}
         self._linear = {step: gradient_rule(step, dtype) for step, secant in secants.items() if not secant}
 
@@ -44,7 +39,10 @@ class DeepLift:
 
         def remember(step: Step, operation: Operation, *inputs: Tensor) -> tuple[Any, Any]:
             references[step] = [value.clone() for value in inputs]  # the operation may overwrite them
-            return operation(*inputs), None
+            output = operation(*inputs)
+            if self._secants[step] is _masked:
+                references[step].append(output.clone())
+            return output, None
 
         def compare(step: Step, operation: Operation, *inputs: Tensor) -> tuple[Any, Backward]:
             backward = self._secants[step](step, operation, list(inputs), references.pop(step))
@@ -83,6 +81,13 @@ def _rescale(step: Step, operation: Operation, inputs: list[Tensor], references:
     exact = ((y - y0) - slope * (x - x0)).abs() <= rounding
     multiplier = torch.where(exact, slope, (y - y0) / (x - x0)).nan_to_num(0, 0, 0)
     return lambda signal: (signal * multiplier,)
+
+
+def _masked(step: Step, operation: Operation, inputs: list[Tensor], references: list[Tensor]) -> Backward:
+    """Linear, as long as the input's mask gives the baseline's output, which is the last reference."""
+    if not torch.equal(operation(*references[:-1]), references[-1]):
+        raise NotApplicable(f"DeepLIFT has no rule for a mask that changes with the input, in {step.layer}")
+    return by_autograd(operation, *inputs)[1]
 
 
 def _midpoint(step: Step, operation: Operation, inputs: list[Tensor], references: list[Tensor]) -> Backward:

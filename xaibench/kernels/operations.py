@@ -60,9 +60,9 @@ BLANKS = _named("detach zeros_like ones_like empty_like full_like new_zeros new_
 
 def dependents(nodes: Iterable[fx.Node], x: fx.Node) -> set[fx.Node]:
     """The nodes that depend on x's values, and not only on its shape."""
-    found, by_shape = {x}, BLANKS - {aten.detach} | {aten.sym_size}
+    found, by_shape = {x}, BLANKS - {aten.detach} | {aten.sym_size, aten.sym_numel}
     for node in nodes:
-        kind = getattr(node.target, "overloadpacket", None)
+        kind = getattr(node.target, "overloadpacket", node.target)
         if kind not in by_shape and found.intersection(
             node.all_input_nodes[: 1 if kind in IMITATIONS else None]
         ):
