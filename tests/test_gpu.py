@@ -141,7 +141,9 @@ def test_metrics_agree(kind, cnn, images):
     assert not gpu.failed
     assert list(gpu.scores["status"]) == list(cpu.scores["status"])
     steady = ~cpu.scores["metric"].isin(["seconds", "peak_memory", "setup_seconds"])
-    np.testing.assert_allclose(gpu.scores["value"][steady], cpu.scores["value"][steady], atol=1e-3, rtol=1e-2)
+    unbounded = cpu.scores["metric"] == "completeness"  # a ratio, which can be in the thousands
+    for rows, rtol in ((steady & ~unbounded, 1e-7), (unbounded, 1e-2)):
+        np.testing.assert_allclose(gpu.scores["value"][rows], cpu.scores["value"][rows], atol=1e-3, rtol=rtol)
 
 
 @pytest.mark.parametrize("analysis", ["vocabulary", "word_swaps", "minimal_erasures", "information"])

@@ -112,8 +112,7 @@ def open_study(
 
 
 def example(board: Board) -> Probe:
-    """Of the longest text, which the model can read if it can read any."""
-    return board.probe([max(range(len(board.ids)), key=board.sizes.__getitem__)])
+    return board.probe([board.largest])
 
 
 def texts_of(probe: Probe) -> Texts:

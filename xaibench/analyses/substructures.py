@@ -49,7 +49,7 @@ def substructures(
     )
     with opened as study:
         (board,), (chosen,) = study.boards, study.methods
-        example = board.probe([int(np.argmax(board.sizes))])
+        example = board.probe([board.largest])
         if example.batch.labels is None:
             raise InputError(f"true positives need labels, and {board.dataset} has none that fit the model")
         positive = (

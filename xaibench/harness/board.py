@@ -31,6 +31,11 @@ class Board:
     facts: dict[str, Any] = field(default_factory=dict)  # for the manifest
     quality: Callable[[], dict[str, Any] | None] = lambda: None  # of a model that was trained for it
 
+    @property
+    def largest(self) -> int:
+        """The position of a sample that the model can read, if it can read any."""
+        return max(range(len(self.ids)), key=self.sizes.__getitem__)
+
     def class_name(self, index: int) -> str:
         return self.class_names[index] if self.class_names else f"class {index}"
 

@@ -93,8 +93,7 @@ def class_index(board: Board, target: str) -> int:
     if not is_index and target.casefold() not in names:
         raise InputError(f"--target: {unknown('class', target, board.class_names or [])}")
     index = int(target) if is_index else names.index(target.casefold())
-    example = board.load([max(range(len(board.ids)), key=board.sizes.__getitem__)])
-    class_per_sample(index, "--target", board.model, example, 1)
+    class_per_sample(index, "--target", board.model, board.load([board.largest]), 1)
     return index
 
 

@@ -43,7 +43,6 @@ class Program:
             reader.expired.append(node)
         _reuse_memory(self.steps)
         self._varying = ops.dependents(trace.operations, trace.x)
-        self._steady = {step for step in self.steps if step.node not in self._varying}
         self._last: tuple[Context | None, dict[Step, Any]] = None, {}
 
     @property
@@ -114,7 +113,7 @@ class Program:
                 inputs = [values[node] for node in step.inputs]
                 values[step.node], backward = rules[step](partial(step.call, values), *inputs)
                 tape.append((step, backward))
-            elif step in self._steady:
+            elif step.node not in self._varying:
                 if step not in known:
                     known[step] = step.call(values)
                 values[step.node] = known[step]

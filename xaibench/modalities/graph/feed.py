@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from xaibench.core.logits import Feed, scores_in
 from xaibench.errors import InputError, NotApplicable
+from xaibench.kernels.blocks import take
 from xaibench.kernels.capture import Context, Trace
 from xaibench.kernels.program import Program
 from xaibench.kernels.record import Example, record
@@ -59,8 +60,7 @@ class GraphFeed(Feed):
 
     def __call__(self, model: nn.Module, x: Tensor, context: Context) -> Any:
         if self.most_rows == 1 and len(x) > 1:
-            rows = ({name: value[[row]] for name, value in context.items()} for row in range(len(x)))
-            return torch.cat([self(model, one[None], own) for one, own in zip(x, rows, strict=True)])
+            return torch.cat([self(model, x[[row]], take(context, [row])) for row in range(len(x))])
         features, arguments = self.pack(x, context)
         if self.categories:
             with self.categories.fed(model, features) as numbers:

@@ -106,22 +106,21 @@ class Graph:
     @property
     def fingerprint(self) -> str:
         """The same under any numbering of the nodes."""
-        return symmetry.fingerprint(
-            self._table("node", self.x), self.edges, self._table("edge", self.edges.T[:, :0])
-        )
+        return symmetry.fingerprint(*self._tables())
 
     @cached_property
     def places(self) -> Tensor:
-        return symmetry.places(
-            self._table("node", self.x), self.edges, self._table("edge", self.edges.T[:, :0])
-        )
+        return symmetry.places(*self._tables())
 
-    def _table(self, level: str, first: Tensor) -> Tensor:
-        """`first`, and beside it all attributes of that level."""
-        own = [self.attributes[name] for name, found in levels_of([self]).items() if found == level]
-        return torch.cat(
-            [torch.atleast_1d(part)[..., None].flatten(1).double() for part in (first, *own)], dim=1
-        )
+    def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
+        """All values by node, the edges, and all values by edge."""
+        levels = levels_of([self])
+
+        def table(level: str, first: Tensor) -> Tensor:
+            parts = [first, *(self.attributes[name] for name in levels if levels[name] == level)]
+            return torch.cat([torch.atleast_1d(part)[..., None].flatten(1).double() for part in parts], dim=1)
+
+        return table("node", self.x), self.edges, table("edge", self.edges.T[:, :0])
 
 
 def levels_of(graphs: Sequence[Graph], order: Sequence[str] = ("node", "edge", "graph")) -> Levels:

@@ -66,12 +66,7 @@ def benzene(*, truth: str = "c1ccccc1") -> Rows:
     from rdkit import RDConfig
 
     rows = read_molecules(Path(RDConfig.RDDataDir) / "NCI" / "first_5K.smi", truth=truth)
-    return [
-        replace(row, label="present" if molecule_of(row).marked else "absent")
-        if isinstance(row, Sample)
-        else row
-        for row in rows
-    ]
+    return _relabelled(rows, lambda sample: "present" if sample.data.marked else "absent")
 
 
 def read_molecules(
@@ -121,10 +116,10 @@ def by_scaffold(rows: Rows, precedence: Callable[[str, int], Any]) -> Rows:
     groups = defaultdict(list)
     for at, row in enumerate(rows):
         if isinstance(row, Sample):
-            groups[molecule_of(row).scaffold].append(at)
-    if max(map(len, groups.values()), default=0) > (1 - TEST_SHARE) * sum(map(len, groups.values())):
-        raise InputError("nearly all molecules have one scaffold, or no ring, so use `split: random`")
+            groups[row.data.scaffold].append(at)
     room, test = (1 - TEST_SHARE) * sum(map(len, groups.values())), set()
+    if max(map(len, groups.values()), default=0) > room:
+        raise InputError("nearly all molecules have one scaffold, or no ring, so use `split: random`")
     for scaffold in sorted(groups, key=lambda s: (len(groups[s]), precedence(s, groups[s][0])), reverse=True):
         if len(groups[scaffold]) > room:
             test.update(groups[scaffold])
@@ -141,9 +136,8 @@ def holds_molecules(path: Path) -> bool:
     return _is_smi(path) or (has_column(path, "smiles") and not has_column(path, "text"))
 
 
-def molecule_of(sample: Sample) -> Molecule:
-    assert isinstance(sample.data, Molecule)
-    return sample.data
+def _relabelled(rows: Rows, label: Callable[[Sample], str]) -> Rows:
+    return [replace(row, label=label(row)) if isinstance(row, Sample) else row for row in rows]
 
 
 def _moleculenet(
@@ -153,7 +147,7 @@ def _moleculenet(
     rows, names = read_molecules(path, smiles, label), dict(zip("01", classes, strict=True))
     for odd in {row.label for row in rows if isinstance(row, Sample)} - names.keys():
         raise InputError(f"{path}: the column {label!r} must hold 0 or 1, not {odd!r}")
-    rows = [replace(row, label=names[str(row.label)]) if isinstance(row, Sample) else row for row in rows]
+    rows = _relabelled(rows, lambda sample: names[str(sample.label)])
     return by_scaffold(rows, lambda _, first: first) if split == "scaffold" else rows  # MoleculeNet's order
 
 
