@@ -27,7 +27,7 @@ from tests.graphs import (
     renumbered,
     some_graphs,
 )
-from tests.test_methods import METHODS
+from tests.test_methods import FOR_TABLES, METHODS
 from xaibench import Explainer, InputError, Molecule, NotApplicable, compare
 from xaibench.harness.caller import Caller
 from xaibench.metrics.runtime import _peak_bytes
@@ -40,6 +40,8 @@ NOT_FOR_GRAPHS = {
     "captum_lrp": "refuses the model",
     "captum_guided_backprop": "ReLU as a function",
     "captum_gradcam": "name a layer",
+    **dict.fromkeys(FOR_TABLES, "table|tree"),
+    "true_map": "no known truth",
 }
 SAMPLED = (
     "smoothgrad expected_gradients rise lime shap_kernel shap_partition shap_gradient captum_gradient_shap"

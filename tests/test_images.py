@@ -177,7 +177,7 @@ def test_torchvision_models_bring_their_weights_and_preprocessing(tmp_path, monk
     torch.save(saved, tmp_path / "hub/checkpoints" / weights.url.rpartition("/")[2])
     classifier = models.from_torchvision("squeezenet1_1")
     torch.testing.assert_close(classifier.module.state_dict(), saved)
-    low, high = models.input_bounds(classifier.preprocess)
+    low, high = models.black_and_white(classifier.preprocess)
     assert (low[0, 0, 0], high[0, 0, 0]) == pytest.approx((-0.485 / 0.229, 0.515 / 0.229), rel=1e-5)
 
 

@@ -15,6 +15,8 @@ from xaibench import Explainer, InputError, NotApplicable
 from xaibench.harness.shipped import listings
 
 METHODS = [item.name for item in listings() if item.kind == "method"]
+FOR_TABLES = {"conditional_shap", "shapley_regression", "shap_tree", "generalized_ig"}
+GENERAL = [name for name in METHODS if name not in (*FOR_TABLES, "true_map")]
 SMALL = {name: {"samples": 60} for name in ("lime", "rise", "shap_kernel", "shap_partition")}
 SMALL |= {name: {"samples": 5} for name in ("smoothgrad", "shap_gradient", "captum_gradient_shap")}
 ADDITIVE = (
@@ -152,7 +154,7 @@ def test_shap_kernel_refuses_too_few_coalitions(cnn, images):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in METHODS if name not in ("attention_rollout", "pyg_gnn_explainer")]
+    "name", [name for name in GENERAL if name not in ("attention_rollout", "pyg_gnn_explainer")]
 )
 def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name, images, monkeypatch):
     model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.Dropout(0.5), plain_cnn()).train()
@@ -183,7 +185,7 @@ def test_a_sample_is_explained_alike_in_any_batch_and_nothing_is_disturbed(name,
     assert all(p.requires_grad and p.grad is None for p in model.parameters())
 
 
-@pytest.mark.parametrize("name", sorted(set(METHODS) - NEED_A_GRID_OR_RELU))
+@pytest.mark.parametrize("name", sorted(set(GENERAL) - NEED_A_GRID_OR_RELU))
 def test_padding_changes_nothing(name):
     """The core is free of any modality: here it explains masked sequences of embeddings."""
     model, x = initialised(Sequence()), torch.randn(2, 6, 4)

@@ -91,7 +91,7 @@ def test_a_model_that_overwrites_its_input_spoils_nothing():
         (lambda m, x: Explainer(m, "ig", steps=0), "steps: should be greater than or equal to 1"),
         (lambda m, x: Explainer(m, "lrp", composite="epsilonplus"), "did you mean 'epsilon_plus'"),
         (lambda m, x: Explainer(m, "ig", device="cuda:99"), "not available"),
-        (lambda m, x: Explainer(m.forward, "ig"), "torch.nn.Module"),
+        (lambda m, x: Explainer(m.forward, "ig")(x), "need an nn.Module"),
         (lambda m, x: Explainer(m, "ig")(x[0]), "3 axes"),
         (lambda m, x: Explainer(m, "ig")(x[:0]), "no batch"),
         (lambda m, x: Explainer(m, "ig")(x.byte()), "floating point"),

@@ -75,7 +75,7 @@ def test_a_run_writes_the_documented_files(suite, command):
         list(means[zip(board["method"], board["metric"], strict=True)]), rel=1e-5
     )
     manifest = json.loads(Path("results/tiny/manifest.json").read_text())
-    assert manifest["format"] == 2 and manifest["suite"]["methods"][1]["steps"] == 4
+    assert manifest["format"] == 3 and manifest["suite"]["methods"][1]["steps"] == 4
     assert Path("results/tiny/report.html").read_text().count("data:image/png") == 4 * 4
 
 

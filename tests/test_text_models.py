@@ -186,7 +186,7 @@ def test_a_model_that_reads_ids_twice_is_refused():
             return super().forward(tokens) + tokens[:, 1:2]
 
     with pytest.raises(InputError, match="beyond one embedding table"):
-        Explainer(Leaky(), "ig", tokenizer=tokenizer())
+        Explainer(Leaky(), "ig", tokenizer=tokenizer())(TEXTS)
 
 
 def test_the_sanity_check_randomises_the_embedding_table_too():

@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from xaibench.harness.result import Result
     from xaibench.methods.captum_methods import register_captum
     from xaibench.modalities.graph.molecules import Molecule
+    from xaibench.modalities.table.samples import rows
     from xaibench.outputs.words import WordScores
 
 __all__ = [
     "Analysis", "Classifier", "Column", "Explainer", "InputError", "LeftOut", "Measure", "Molecule",
     "NotApplicable", "Probe", "Result", "Sample", "Text", "TrainingSet", "WordScores", "compare",
     "concept_attributes", "dataset", "information", "method", "metric", "minimal_erasures", "model",
-    "publish", "register_captum", "rule", "run", "score", "substructures", "vocabulary", "word_swaps",
+    "publish", "register_captum", "rows", "rule", "run", "score", "substructures", "vocabulary", "word_swaps",
 ]  # fmt: skip
 _MODULES = [
     "errors",
@@ -38,6 +39,7 @@ _MODULES = [
     "core.registry",
     "methods.captum_methods",
     "modalities.graph.molecules",
+    "modalities.table.samples",
     "api",
     "analyses",
 ]

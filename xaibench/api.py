@@ -1,14 +1,16 @@
 """The Python interface."""
 
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from xaibench.core.data import Task
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.parameters import check_layer
 from xaibench.core.probe import Probe
@@ -17,6 +19,7 @@ from xaibench.harness.board import Board, by_size
 from xaibench.harness.caller import Caller
 from xaibench.harness.choice import Choice, Spec, choose, choose_all, with_control
 from xaibench.harness.evaluate import attribute
+from xaibench.harness.frames import like_table
 from xaibench.harness.inputs import is_one_object
 from xaibench.harness.plugins import load_installed, plugin_scope
 from xaibench.harness.result import Result
@@ -25,6 +28,8 @@ from xaibench.harness.tensors import Baseline, Features
 from xaibench.harness.validation import Place
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.graph.encoder import GraphEncoder
+from xaibench.modalities.joint.encoder import JointEncoder
+from xaibench.modalities.table.encoder import TableEncoder
 from xaibench.outputs.words import WordScores
 
 if TYPE_CHECKING:
@@ -42,7 +47,7 @@ class Explainer:
     @exact_arithmetic()
     def __init__(
         self,
-        model: nn.Module,
+        model: Any,
         method: str,
         *,
         baseline: Baseline = None,
@@ -53,6 +58,9 @@ class Explainer:
         device: Device = None,
         precision: Precision = "mixed",
         seed: int = 0,
+        preprocess: Callable[[Any], Any] | None = None,
+        task: Task | None = None,
+        background_labels: Any = None,
         **parameters: Any,
     ) -> None:
         load_installed()
@@ -70,6 +78,9 @@ class Explainer:
             device=device,
             precision=precision,
             seed=seed,
+            preprocess=preprocess,
+            task=task,
+            background_labels=background_labels,
         )
         self._method.check_layers([self._caller.model.module.model])
 
@@ -79,6 +90,11 @@ class Explainer:
         board = self._board(inputs, target, context)
         if isinstance(encoder := self._caller.encoder, GraphEncoder):
             return self._node_maps(board, encoder, inputs)
+        if isinstance(encoder, TableEncoder):
+            scores = torch.stack(self._each(board, lambda probe, maps: probe.pool(maps).cpu()))
+            return like_table(inputs, scores, board.columns or [])
+        if isinstance(encoder, JointEncoder):
+            return self._part_maps(board, encoder, inputs)
         if encoder:
             return self._each(
                 board,
@@ -116,6 +132,26 @@ class Explainer:
         )
         return torch.cat(maps) if whole else maps
 
+    def _part_maps(self, board: Board, encoder: JointEncoder, inputs: Any) -> Any:
+        def present(probe: Probe, maps: Tensor) -> Iterator[dict[Any, Any]]:
+            for row, own in enumerate(maps):
+                one = probe.take([row])
+                yield {
+                    key: WordScores.of(replace(one, batch=part), dense) if part.sources else dense.cpu()
+                    for key, part, dense in encoder.modality.split(one.batch, own)
+                }
+
+        rows = self._each(board, present)
+        found: dict[Any, Any] = {}
+        for key, given in inputs.items() if isinstance(inputs, Mapping) else enumerate(inputs):
+            maps: list[Any] = [row.get(key) for row in rows]
+            if isinstance(maps[0], Tensor):  # token ids have a score each
+                whole = torch.stack(maps).to(getattr(given, "device", "cpu"))
+                found[key] = whole.sum(2) if key == encoder.modality.feed.words else whole
+            else:
+                found[key] = maps if maps[0] else None
+        return found if isinstance(inputs, Mapping) else tuple(found.values())
+
     def _each(self, board: Board, present: Callable[[Probe, Tensor], Iterable[T]]) -> list[T]:
         """For inputs of many sizes: each one's map, as `present` gives it."""
         found: dict[int, T] = {}
@@ -129,7 +165,7 @@ class Explainer:
 
 
 def compare(
-    model: nn.Module,
+    model: Any,
     inputs: Any,
     methods: Sequence[Spec] = ("ig", "lrp", "saliency"),
     metrics: Sequence[Spec] = ("fidelity", "sparsity"),
@@ -137,8 +173,7 @@ def compare(
 ) -> Result:
     """Explain `inputs` with each method and score the maps. Writes no files.
 
-    `settings` are `features`, `baseline`, `fill`, `background`, `tokenizer`, `target`, `labels`,
-    `modality`, `context`, `device`, `precision`, `seed` and `control`; docs/python.md describes them.
+    docs/python.md describes the `settings`, such as `features`, `baseline`, `background` and `labels`.
     """
     load_installed()
     chosen = choose_all("method", methods, Place(("methods",)))
@@ -146,7 +181,7 @@ def compare(
 
 
 def score(
-    model: nn.Module,
+    model: Any,
     inputs: Any,
     maps: Mapping[str, Any],
     metrics: Sequence[Spec] = ("fidelity",),
@@ -166,9 +201,11 @@ def run(
     data: str | Path | None = None,
     out: str | Path = "results",
     samples: int | None = None,
+    datasets: str | Sequence[Spec] | None = None,
     models: str | Sequence[Spec] | None = None,
     methods: str | Sequence[Spec] | None = None,
     metrics: str | Sequence[Spec] | None = None,
+    plugins: Sequence[str | Path] = (),
     device: Device = None,
     workers: int = 1,
     track: bool = True,
@@ -186,7 +223,9 @@ def run(
         raise InputError("workers: this version runs in one process, so it must be 1")
     out, sweeps = Path(out).expanduser(), []
     with plugin_scope() as files:
-        loaded = load_suite(suite, files, samples, models=models, methods=methods, metrics=metrics)
+        loaded = load_suite(
+            suite, files, samples, plugins, datasets=datasets, models=models, methods=methods, metrics=metrics
+        )
         boards = plan(loaded, data, choose_device(device), say)
         cache = open_cache(out)
         for board in boards:
@@ -226,7 +265,7 @@ def _publish(result: Result, folder: Path) -> str:
 
 @exact_arithmetic()
 def _evaluate(
-    module: nn.Module,
+    module: Any,
     inputs: Any,
     methods_for: Callable[[Board], list[Choice]],
     metrics: Sequence[Spec],

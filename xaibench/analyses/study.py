@@ -27,7 +27,7 @@ from xaibench.outputs.terminal import progress_bar, say
 T = TypeVar("T")
 Model = Spec | Classifier
 AT_ONCE = 16
-MARKS = {"text": "max_tokens", "molecule": "most_nodes"}  # a fact that only such boards have
+MODALITIES = {"text": "text", "molecule": "graph"}
 SUITE_KEYS = ("samples", "seed", "features", "baseline", "fill", "background", "precision", "plugins")
 
 
@@ -105,7 +105,7 @@ def open_study(
     opened = open_boards(models, source, inputs, data, choose_device(device), say, with_training, **settings)
     # A user's "$5 or $6" is no formula.
     with exact_arithmetic(), rc_context({"text.parse_math": False}), opened as (suite, boards):
-        if MARKS[kind] not in boards[0].facts:
+        if boards[0].modality.name != MODALITIES[kind]:
             raise InputError(f"this analysis is of {kind}s, and {boards[0].dataset} holds none")
         ids = [sample.id for sample in inputs if sample.id in boards[0].ids] if inputs else boards[0].ids
         yield Study(boards, suite.methods, ids)

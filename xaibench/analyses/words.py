@@ -14,7 +14,7 @@ from xaibench.errors import InputError
 from xaibench.harness.choice import Spec
 from xaibench.harness.evaluate import attribute
 from xaibench.harness.validation import Place, validate
-from xaibench.outputs.words import AGAINST, FOR
+from xaibench.modalities.canvas import AGAINST, FOR
 
 SHOWN_WORDS, SHOWN_CLASSES = 10, 12
 

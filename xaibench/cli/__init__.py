@@ -34,7 +34,7 @@ MODEL_FORMS = {
     "timm:NAME": "A timm model, such as timm:resnet18.a1_in1k.",
     "torchvision:NAME": "A torchvision model, such as torchvision:resnet50.",
     "hf:ID": "A Hugging Face image or text classifier, by id or folder.",
-    "FILE.py:FUNCTION": "Your function, which returns an nn.Module or an xaibench.Classifier.",
+    "FILE.py:FUNCTION": "Your function, which returns an nn.Module, an estimator or a Classifier.",
 }
 
 
@@ -44,9 +44,11 @@ def run(
     data: Data = None,
     out: Out = Path("results"),
     samples: Annotated[int | None, typer.Option(metavar="N", help="Samples per data set.")] = None,
+    datasets: Names = None,
     models: Names = None,
     methods: Names = None,
     metrics: Names = None,
+    plugin: Plugins = None,
     device: Device = None,
     workers: Annotated[int, typer.Option(metavar="N", help="Processes; this version has only 1.")] = 1,
     track: Annotated[bool, typer.Option(help="Log the results to MLflow.")] = True,
@@ -64,9 +66,11 @@ def run(
         data=data,
         out=out,
         samples=samples,
+        datasets=datasets,
         models=models,
         methods=methods,
         metrics=metrics,
+        plugins=plugin or [],
         device=device,
         workers=workers,
         track=track,
@@ -87,7 +91,7 @@ def explain(
         list[str] | None,
         typer.Argument(
             metavar="[INPUT]...",
-            help="Image files or folders; texts or SMILES, or files of them. By default, from --dataset.",
+            help="Images or folders; texts or SMILES, or files of them; a table. By default, from --dataset.",
         ),
     ] = None,
     methods: Annotated[str, typer.Option(metavar="A,B")] = "lrp,gradcam,ig",
@@ -139,7 +143,7 @@ def explain(
     )
     with exact_arithmetic(), opened as (suite, (board,)):
         rows = gallery(board, given, suite.methods, target)
-    out = out or Path("explanation.html" if "max_tokens" in board.facts else "explanation.png")
+    out = out or Path("explanation.html" if board.modality.name == "text" else "explanation.png")
     write_sheet(rows, out)
     statuses = dict.fromkeys(
         f"{title.strip()}: {text}" for row in rows for title, text in row if isinstance(text, str)

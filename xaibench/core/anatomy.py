@@ -70,6 +70,6 @@ def observe(
         grids=find_grids(outputs, seen.calls, seen.convolved, length, packed),
         relu_calls=seen.calls.count("relu"),
         relu_module_calls=sum(isinstance(model.get_submodule(output.layer), nn.ReLU) for output in outputs),
-        largest_bytes=max(seen.sizes),
+        largest_bytes=max(seen.sizes, default=1),
         total_bytes=sum(seen.sizes),
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -28,6 +29,7 @@ class Modality(ABC):
     inner_fills: ClassVar[tuple[str, ...]] = ()  # only for metrics that ask for them
     ordered: ClassVar[bool] = True  # the numbering of features means something
     draws_rival: ClassVar[bool] = False  # pictures show the runner-up's map too
+    draws_overview: ClassVar[bool] = False  # all samples have the same features, so one picture can show all
 
     @abstractmethod
     def segment(self, batch: "Batch", features: str) -> Tensor:
@@ -57,6 +59,11 @@ class Modality(ABC):
         """If not `ordered`: a place for each feature of each sample, whatever their numbering."""
         return None
 
+    def extent(self, one: "Batch") -> Tensor:
+        """For a batch of one sample: the range of its values, which noise is a share of."""
+        values = one.x[(one.features >= 0).expand_as(one.x)]
+        return values.max() - values.min()
+
     def centres(self, one: "Batch") -> Tensor:
         """For a batch of one sample: coordinates [features, axes] in which neighbours lie close."""
         axes = torch.meshgrid(*(torch.arange(size).to(one.x) for size in one.x.shape), indexing="ij")
@@ -69,6 +76,10 @@ class Modality(ABC):
 
     def draw_classes(self, one: "Batch", maps: Sequence[tuple[str, Tensor | None]]) -> Picture:
         """If it `draws_rival`: each class's name and attribution, side by side."""
+        raise NotImplementedError
+
+    def draw_overview(self, batch: "Batch", scores: np.ndarray, classes: Sequence[str]) -> Picture:
+        """If it `draws_overview`: every sample's scores, for the class that it names."""
         raise NotImplementedError
 
 

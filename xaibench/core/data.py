@@ -3,12 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import platformdirs
-from torch import nn
+from torch import Tensor, nn
 
+from xaibench.core.rows import Row, frame_of
 from xaibench.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Task = Literal["classification", "regression"]
+Label = str | int | float
 
 
 @dataclass(frozen=True)
@@ -34,9 +41,12 @@ class Text:
 @dataclass(frozen=True)
 class Sample:
     id: str
-    data: Any  # an image's Path, a Text, a Molecule, a PyG Data, or a tensor that the model takes as it is
-    label: str | int | None = None  # a class's name, or its index among the model's outputs
+    data: Any  # an image's Path, a Text, a Molecule, a PyG Data, a Row, a tensor, or a dict of several inputs
+    label: Label | None = None  # a class's name, its index among the model's outputs, or a measurement
     split: Literal["train", "test"] | None = None  # "train" is learned from and never explained
+    truth: Any = (
+        None  # what is known to matter: a mask or boxes, or a row's columns; a dict for several inputs
+    )
 
 
 @dataclass(frozen=True)
@@ -52,26 +62,39 @@ class TrainingSet:
     """What a model function gets if it has a parameter named `training_set`."""
 
     samples: list[Sample]
-    classes: list[str | int]  # the labels, in the order that the outputs should have
+    classes: list[Label]  # the labels, in the order that the outputs should have; none for a regression
     seed: int
     cache: Path  # a folder for weights; its name covers the samples and the seed
     say: Callable[[str], None]
 
     @property
-    def targets(self) -> list[int]:
-        return [self.classes.index(sample.label) for sample in self.samples]  # type: ignore[arg-type]
+    def targets(self) -> list[Any]:
+        """Each sample's class index, or its measurement."""
+        indices: dict[Any, int] = {label: at for at, label in enumerate(self.classes)}
+        return [indices.get(sample.label, sample.label) for sample in self.samples]
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """Of a table: the samples' columns."""
+        if not isinstance(self.samples[0].data, Row):
+            raise InputError("the model learns from a table, and this data set is none")
+        return frame_of(sample.data for sample in self.samples)
 
 
 @dataclass(frozen=True)
 class Classifier:
-    module: nn.Module
-    preprocess: Callable[[Any], Any] | None = None  # from an RGB PIL image, SMILES or a graph to one input
+    module: Any  # an nn.Module; for a table, also a fitted estimator or a function
+    preprocess: Callable[[Any], Any] | None = None  # of an RGB PIL image, SMILES, a graph or a data frame
     classes: Sequence[str] | None = None  # names, in the order of the outputs
     tokenizer: Any = None  # a Hugging Face tokenizer, for a module that reads token ids
     max_tokens: int | None = None  # longer texts are cut; by default, at the tokenizer's or module's limit
+    task: Task | None = None  # for a table; by default, the estimator's or the data set's
+    refit: Callable[[Tensor, Tensor], nn.Module] | None = None  # trains a new module on x and targets
 
     def __post_init__(self) -> None:
-        names: Any = self.classes
+        if self.task not in (None, "classification", "regression"):
+            raise InputError(f"task must be 'classification' or 'regression', not {self.task!r}")
+        names: Any = getattr(self.module, "classes_", None) if self.classes is None else self.classes
         if names is None and self.tokenizer is not None:
             labels = getattr(getattr(self.module, "config", None), "id2label", {})
             named = len(labels) > 1 and not all(str(name).startswith("LABEL_") for name in labels.values())
@@ -85,7 +108,11 @@ class Classifier:
             names = [by_index[index] for index in range(len(names))]
         if isinstance(names, set | str):
             raise InputError("classes must be a list of names, in the order of the outputs")
-        object.__setattr__(self, "classes", None if names is None else [str(name) for name in names])
+        object.__setattr__(self, "classes", None if names is None else list(map(_name, names)))
+
+
+def _name(label: Any) -> str:
+    return f"{label:.15g}" if isinstance(label, float) else str(label)
 
 
 def cache_folder() -> Path:

@@ -15,6 +15,8 @@ def digest(*parts: Any) -> str:
 
 def _describe(value: Any) -> Any:
     if isinstance(value, np.ndarray):
+        if value.dtype.names:  # the bytes between its fields are arbitrary
+            return [value[name] for name in value.dtype.names]
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, torch.Tensor):
         raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()

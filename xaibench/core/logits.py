@@ -1,7 +1,7 @@
 """The one place that turns whatever a model returns into logits."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +10,16 @@ from torch.overrides import TorchFunctionMode
 from xaibench.errors import InputError
 from xaibench.kernels.capture import Trace, capture
 
+Scale = Literal["logit", "probability", "value"]
+"""What is explained. An estimator without a margin has only probabilities, and a regression a value."""
+
 
 class Feed:
     """How a model is called on `x`."""
 
     packs = False  # the model gets the real positions of all samples along one axis, as with graphs
     most_rows: int | None = None  # samples that the model can take at once
+    dtype: torch.dtype | None = None  # of x, if not that of the weights
 
     def trace(self, module: nn.Module, x: Tensor, context: dict[str, Tensor], ragged: bool) -> Trace:
         """If `ragged`, for any length, which is axis 1."""
@@ -31,9 +35,9 @@ class Logits(nn.Module):
     A model with one logit z gets two classes, -z and z.
     """
 
-    def __init__(self, model: nn.Module, feed: Feed) -> None:
+    def __init__(self, model: nn.Module, feed: Feed, scale: Scale = "logit") -> None:
         super().__init__()
-        self.model, self.feed = model, feed
+        self.model, self.feed, self.scale = model, feed, scale
         self.squashed = False  # it ends in a softmax or a sigmoid
         self.normalised = False  # it returns probabilities made in some other way
         self.independent = False  # each class has a sigmoid of its own
@@ -42,6 +46,12 @@ class Logits(nn.Module):
         """Find out from one sample how the model ends."""
         with _LastSquash() as squash:
             output = self._call(x, context)
+        if self.scale == "value" and output.shape[1] > 1:
+            raise InputError(
+                f"a regression must have one output, not {output.shape[1]}; wrap the model to pick one"
+            )
+        if self.scale != "logit":
+            return
         self.squashed = squash.input_of(output) is not None
         self.independent = output.shape[1] == 1 or (self.squashed and "sigmoid" in squash.name)
         # Logits can add up to 1 by chance, but not on a second input too.
@@ -59,9 +69,14 @@ class Logits(nn.Module):
             logits = self._call(x, context)
         if self.normalised:
             logits = logits.clamp(min=torch.finfo(logits.dtype).tiny).log()
-        return torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 else logits
+        return (
+            torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 and self.scale == "logit" else logits
+        )
 
     def probabilities(self, logits: Tensor) -> Tensor:
+        """For a regression, its value."""
+        if self.scale != "logit":
+            return logits
         return logits.sigmoid() if self.independent else logits.softmax(1)
 
     def _call(self, x: Tensor, context: dict[str, Tensor]) -> Tensor:

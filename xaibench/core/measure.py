@@ -9,6 +9,7 @@ from torch import Tensor
 if TYPE_CHECKING:
     from xaibench.core.probe import Probe
 
+VIOLATED = "violated: "  # starts the status that gives an axiom's counterexample
 Direction = Literal["higher", "lower"]
 Explain = Callable[["Probe"], Tensor]
 """Runs the method under test again, on any probe, and returns one score per feature."""
@@ -22,6 +23,8 @@ class Column:
     meaning: str = ""
     passes_below: float | None = None  # a test to pass instead of a ranking
     headline: bool = True  # shown in the terminal
+    # A proxy is judged against the truth. An axiom is 1 if kept and 0 if not.
+    role: Literal["proxy", "truth", "cost", "axiom"] = "proxy"
 
 
 @dataclass(frozen=True)
@@ -29,3 +32,4 @@ class Measure:
     values: Tensor  # [B]; NaN where undefined
     undefined: str = "the metric gave no finite value"
     curve: Tensor | None = None  # [B, points]
+    remark: str | None = None  # the status of its values, in place of "ok"

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from xaibench.core.anatomy import Anatomy, observe
 from xaibench.core.batch import Batch
-from xaibench.core.logits import Feed, Logits
+from xaibench.core.logits import Feed, Logits, Scale
 from xaibench.core.seeds import derive_seed, seeded
+from xaibench.core.trees import Trees
 from xaibench.errors import InputError, NotApplicable, describe
 from xaibench.kernels.blocks import chunk_size, take
 from xaibench.kernels.engine import Engine, Precision
@@ -28,6 +29,7 @@ class Model:
         precision: Precision = "mixed",
         bounds: tuple[Tensor, Tensor] | None = None,
         feed: Feed | None = None,
+        scale: Scale = "logit",
     ) -> None:
         """`bounds` are the lowest and highest value that each input element can take, if known."""
         if not isinstance(module, nn.Module):
@@ -42,11 +44,10 @@ class Model:
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise InputError("the model has lazy layers without weights; load or train its weights first")
         double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
-        self.dtype = torch.float64 if double else torch.float32
+        feed = feed or Feed()
+        self.dtype = feed.dtype or (torch.float64 if double else torch.float32)
         self.device, self.precision, self.bounds = device, precision, bounds
-        self.module = (
-            Logits(_copy(module), feed or Feed()).eval().requires_grad_(False).to(device, self.dtype)
-        )
+        self.module = Logits(_copy(module), feed, scale).eval().requires_grad_(False).to(device, self.dtype)
         for layer in self.module.modules():
             if isinstance(layer, nn.RNNBase) and device.type == "cuda":
                 layer.register_forward_pre_hook(_allow_backward)
@@ -55,6 +56,15 @@ class Model:
         self._lent: dict[str, Logits] = {}
         self._twins: dict[Hashable, Self] = {}  # with other weights
         self.train_on_shuffled_labels: Callable[[], nn.Module] | None = None
+        self.trees: Callable[[], Trees] | None = None
+        self.learn: Callable[[Tensor, Tensor], nn.Module] | None = None  # a new module, from x and targets
+        self.lessons: Callable[[], tuple[Batch, Tensor]] | None = (
+            None  # its training samples and their targets
+        )
+
+    @property
+    def regression(self) -> bool:
+        return self.module.scale == "value"
 
     def prepare(self, batch: Batch) -> tuple[Engine, Anatomy]:
         """The first sample seen of each shape is the example on which fast paths are checked."""
@@ -82,7 +92,7 @@ class Model:
             for name in layers:
                 with seeded(derive_seed(seed, "weights", name)):
                     _reinitialise(module.model.get_submodule(name))
-            self._twins[len(layers), seed] = self._twin(module)
+            self._twins[len(layers), seed] = self.twin(module)
         return self._twins[len(layers), seed]
 
     def mislabelled(self) -> Self:
@@ -92,10 +102,25 @@ class Model:
         if "mislabelled" not in self._twins:
             module = _copy(self.module)
             module.model.load_state_dict(self.train_on_shuffled_labels().state_dict())
-            self._twins["mislabelled"] = self._twin(module)
+            self._twins["mislabelled"] = self.twin(module)
         return self._twins["mislabelled"]
 
-    def _twin(self, module: Logits) -> Self:
+    def retrained(self, keep: Tensor, seed: int) -> Logits:
+        """A new module, trained with the baseline in place of the features that `keep` lacks."""
+        if self.learn is None or self.lessons is None:
+            raise NotApplicable(
+                "it needs labelled training rows, and a model of tables that can be trained again"
+            )
+        batch, targets = self.lessons()
+        rows = torch.arange(len(batch), device=self.device)
+        with seeded(derive_seed(seed, "training")):
+            learned = self.learn(batch.mask(rows, keep.to(self.device).expand(len(batch), -1)), targets)
+        module = Logits(learned, self.module.feed, self.module.scale).eval().requires_grad_(False)
+        module.to(self.device, self.dtype).recognise(batch.x[:1], {})
+        return module
+
+    def twin(self, module: Logits) -> Self:
+        """For a copy of its module with other weights."""
         other = copy.copy(self)
         other.module = module.to(self.device)
         other._original, other._prepared, other._lent, other._twins = self, {}, {}, {}

@@ -101,6 +101,11 @@ class Probe:
         logits = self.engine.logits(self.x if x is None else x, self.batch.context)
         return logits.gather(1, self.target[:, None])[:, 0]
 
+    def logits_at(self, x: Tensor) -> Tensor:
+        """For a probe of one sample: the target's logit at each row of `x`."""
+        self.count(forward=len(x))
+        return self.engine.logits(x, take(self.batch.context, [0] * len(x)))[:, self.target[0]]
+
     def gradient(self, x: Tensor | None = None) -> Tensor:
         """Of the target's logit, at `x` or at the input."""
         self.count(forward=len(self), backward=len(self))
@@ -120,6 +125,8 @@ class Probe:
         """
         if keep.ndim != 3 or (len(keep), keep.shape[2]) != (len(self), self.batch.width):
             raise ValueError(f"keep has shape {list(keep.shape)}, not [{len(self)}, K, {self.batch.width}]")
+        if read == "prediction":
+            self._require_classes()
         keep = keep.to(self.x.device, torch.bool)
         keys = [
             (sample, self.batch.setting, self.batch.fill, code)
@@ -135,6 +142,12 @@ class Probe:
         column = {"logit": self.side, "probability": 2 + self.side, "prediction": 4}[read]
         values = self.x.new_tensor([self.memo[key][column] for key in keys]).reshape(keep.shape[:2])
         return values.long() if read == "prediction" else values
+
+    def both_logits(self, keep: Tensor) -> Tensor:
+        """As `masked`, for one sample and masks [K, features] too many to remember: [K, (class, rival)]."""
+        keep, indices = keep.to(self.x.device)[None], torch.arange(len(keep), device=self.x.device)
+        self.count(forward=len(indices))
+        return torch.cat([self._answer(keep, part)[:, :2] for part in indices.split(self.engine.chunk)])
 
     def count(self, **passes: int) -> None:
         self.passes.update(passes)
@@ -164,11 +177,6 @@ class Probe:
         count = int(owned.sum())
         values = torch.cat([torch.randn(count, generator=generator) for _ in range(draws)])
         return self.x.new_zeros(draws, *self.x.shape[1:]).masked_scatter_(owned, values.to(self.x))
-
-    def extent(self) -> Tensor:
-        """For a probe of one sample: its highest value less its lowest, among the elements of features."""
-        values = self.x[(self.batch.features >= 0).expand_as(self.x)]
-        return values.max() - values.min()
 
     def per_sample(self, explain: Callable[[Self], Tensor]) -> Tensor:
         """Call `explain` on a probe of each sample; it returns that sample's map or scores, unbatched."""
@@ -208,6 +216,7 @@ class Probe:
 
     def rival(self) -> Self:
         """The same probe for the runner-up class."""
+        self._require_classes()
         return replace(self, side=1 - self.side)
 
     def afresh(self, model: Model | None = None) -> Self:
@@ -219,6 +228,10 @@ class Probe:
         return type(self)(
             model or self.model, batch, self.target, self.seed, owner=self.owner, others=others, altered=True
         )
+
+    def _require_classes(self) -> None:
+        if self.model.regression:
+            raise NotApplicable("a regression has no classes")
 
     def _remember_rivals(self, logits: Tensor) -> None:
         rivals = logits.scatter(1, self.explained[:, None], -torch.inf).argmax(1).tolist()

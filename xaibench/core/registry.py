@@ -31,6 +31,7 @@ class Entry:
     follows_rules: bool = False
     classless: bool = False
     timed: bool = False
+    standalone: bool = False
     locates: bool = False
     columns: Mapping[str, Column] = field(default_factory=dict)
 
@@ -83,16 +84,18 @@ def metric(
     direction: Direction | None = None,
     columns: Mapping[str, Column] | None = None,
     timed: bool = False,
+    standalone: bool = False,
 ) -> Callable[[Function], Function]:
     """Register `function(probe, scores[, explain], **parameters)`, which returns a value per sample.
 
     `direction` says whether "higher" or "lower" is better; without one, methods are not ranked.
     With `columns` it returns a dict of them. A `timed` metric runs in a pass of its own.
+    A `standalone` one judges the method on probes of its own making, once, and gets None for `scores`.
     """
     columns = columns or {name: Column(direction)}
     if any(column.direction not in ("higher", "lower", None) for column in columns.values()):
         raise InputError(f"the direction of metric {name!r} must be 'higher' or 'lower'")
-    return _register("metric", name, columns=columns, timed=timed)
+    return _register("metric", name, columns=columns, timed=timed, standalone=standalone)
 
 
 def dataset(name: str, *, locates: bool = False) -> Callable[[Function], Function]:

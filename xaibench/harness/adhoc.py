@@ -17,6 +17,7 @@ from xaibench.harness.selection import Say
 from xaibench.harness.suite import Suite, build_suite
 from xaibench.harness.validation import Place
 from xaibench.modalities.graph.molecule_sets import holds_molecules
+from xaibench.modalities.table.datasets import holds_table
 
 Dataset = Spec | Path
 
@@ -63,7 +64,8 @@ def file_entry(path: Path) -> dict[str, Any]:
     """The data set that reads a file."""
     if path.suffix.lower() == ".zip":
         return {"name": "tu_dataset", "path": path}
-    return {"name": "smiles_file" if holds_molecules(path) else "text_file", "path": path}
+    name = "smiles_file" if holds_molecules(path) else "table_file" if holds_table(path) else "text_file"
+    return {"name": name, "path": path}
 
 
 def _registered(classifier: Classifier, number: int) -> str:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from xaibench.core.batch import Batch
-from xaibench.core.data import Sample
+from xaibench.core.data import Label, Sample
+from xaibench.errors import NotApplicable
 from xaibench.harness.validation import Place
 from xaibench.modalities.encoder import Encoder
 
@@ -20,7 +23,7 @@ class Loader:
     baseline: str | None
     fill: str
     place: Place  # of these three settings
-    classes: dict[str | int, int] = field(default_factory=dict)  # by label
+    classes: dict[Label, int] = field(default_factory=dict)  # by label
 
     def __call__(self, rows: Sequence[int]) -> Batch:
         return self.batch([self.samples[row] for row in rows])
@@ -36,11 +39,20 @@ class Loader:
         labels = list(map(self.class_of, samples))
         return batch if None in labels else replace(batch, labels=torch.tensor(labels, device=batch.x.device))
 
+    def lessons(self, samples: Sequence[Sample]) -> tuple[Batch, Tensor]:
+        """A batch to train on, and its class indices or measurements."""
+        targets = [
+            sample.label if self.encoder.model.regression else self.class_of(sample) for sample in samples
+        ]
+        if not targets or None in targets or isinstance(targets[0], str):
+            raise NotApplicable("not every training row has a label that the model knows")
+        return self.batch(samples), torch.tensor(np.array(targets))
+
     def class_of(self, sample: Sample) -> int | None:
         return None if sample.label is None else self.classes.get(sample.label)
 
     def example(self) -> Batch:
-        return self.batch([self.encoder.example(self.samples[0])])
+        return self.batch([self.encoder.example(self.samples)])
 
     def sizes(self) -> list[int]:
         return list(map(self.encoder.size, self.samples))

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from xaibench.core.batch import Batch
+from xaibench.core.batch import Batch, Modality
 from xaibench.core.model import Model
 from xaibench.core.probe import Probe
 from xaibench.kernels.blocks import slices
@@ -18,12 +18,14 @@ class Board:
     dataset: str
     model_name: str
     model: Model
+    modality: Modality
     ids: list[str]
     load: Callable[[Sequence[int]], Batch]  # the samples at these positions
     seed: int
     targets: Tensor | None = None
     class_names: Sequence[str] | None = None
     background: Callable[[Batch], Batch | None] = lambda _: None  # other samples, in the shape of a batch
+    columns: list[int] | None = None  # of a caller's table: the one that each feature is
     background_key: str = ""
     key: str = ""  # covers everything that all cells depend on
     sample_keys: list[str] = field(default_factory=list)  # cover each sample's content and label
@@ -37,6 +39,8 @@ class Board:
         return max(range(len(self.ids)), key=self.sizes.__getitem__)
 
     def class_name(self, index: int) -> str:
+        if self.model.regression:
+            return "output"
         return self.class_names[index] if self.class_names else f"class {index}"
 
     def probe(self, positions: list[int]) -> Probe:

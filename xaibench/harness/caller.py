@@ -1,31 +1,38 @@
-"""Makes a board of what a caller of the Python interface passes: tensors, graphs or texts."""
+"""Makes a board of what a caller of the Python interface passes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from torch import nn
 
 from xaibench.core.batch import Batch
-from xaibench.core.data import Classifier, Sample, Text
+from xaibench.core.data import Classifier, Sample, Task, Text
 from xaibench.core.device import choose_device
+from xaibench.core.logits import Scale
 from xaibench.core.model import Model
 from xaibench.errors import InputError
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import Board
-from xaibench.harness.inputs import as_graphs, as_samples, holds_graphs, own_labels
+from xaibench.harness.frames import MOST_BACKGROUND, GivenTable, with_class_indices
+from xaibench.harness.inputs import as_graphs, as_samples, as_several, holds_graphs, holds_several, own_labels
 from xaibench.harness.tensors import as_background, as_tensor, class_per_sample, given_baseline, make_batch
 from xaibench.harness.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.encoder import Encoder
 from xaibench.modalities.graph.encoder import GraphEncoder
 from xaibench.modalities.graph.graphs import is_pyg
+from xaibench.modalities.joint.encoder import JointEncoder
+from xaibench.modalities.table.encoder import TableEncoder
+from xaibench.modalities.table.estimator import is_estimator
 from xaibench.modalities.text.encoder import TextEncoder
 
 Reader = Callable[[Any, str], list[Sample]]
 SETTINGS: Fields = {
     **dict.fromkeys(["features", "baseline", "modality", "background", "tokenizer", "device"], (Any, None)),
-    **dict.fromkeys(["target", "context", "labels"], (Any, None)),
+    **dict.fromkeys(["target", "context", "labels", "background_labels", "preprocess"], (Any, None)),
+    "task": (Task | None, None),
     "fill": (str, "baseline"),
     "precision": (Precision, "mixed"),
     "seed": (int, 0),
@@ -36,23 +43,35 @@ SETTINGS: Fields = {
 @dataclass
 class Caller:
     model: Model
-    encoder: Encoder | None
+    estimator: Any  # or a function, in place of the model
     settings: dict[str, Any]
+    encoder: Encoder | None = None
     _graph_encoders: dict[frozenset[str], GraphEncoder] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, module: nn.Module, **given: Any) -> "Caller":
+    def of(cls, module: Any, **given: Any) -> "Caller":
+        """The model is copied now. How to feed it is known only with the first inputs."""
         settings = validate(given, SETTINGS, Place(), "argument")
-        device, precision = choose_device(settings["device"]), settings["precision"]
-        if settings["tokenizer"] is None:
-            return cls(Model(module, device, precision), None, settings)
-        encoder = TextEncoder(Classifier(module, tokenizer=settings["tokenizer"]), device, precision)
-        return cls(encoder.model, encoder, settings)
+        estimator = module if is_estimator(module) else None
+        scale: Scale = "value" if settings["task"] == "regression" else "logit"
+        device = choose_device(settings["device"])
+        model = Model(
+            module if estimator is None else nn.Identity(), device, settings["precision"], scale=scale
+        )
+        return cls(model, estimator, settings)
 
     def board(self, inputs: Any, **changed: Any) -> tuple[Board, Batch]:
         """Also an example of its batches."""
         settings = self.settings | changed
-        if isinstance(self.encoder, TextEncoder):
+        if self.estimator is not None or settings["preprocess"]:
+            settings = with_class_indices(settings, self.estimator)
+            board, example = self._of_table(inputs, settings)
+        elif holds_several(inputs):
+            board, example = self._of_several(inputs, settings)
+        elif settings["tokenizer"] is not None:
+            self._adopt(
+                self.encoder or TextEncoder(self._classifier, self.model.device, self.model.precision)
+            )
             board, example = self._of_samples(as_samples, inputs, settings)
         elif self.encoder or holds_graphs(inputs) or settings["modality"] == "graph":
             board, example = self._of_graphs(inputs, settings)
@@ -73,7 +92,9 @@ class Caller:
         layout = {name: settings[name] for name in ("features", "baseline", "modality", "context", "labels")}
         batch = make_batch(self.model, inputs, **layout).filled(settings["fill"])
         background = as_background(settings["background"], batch)
-        board = Board("inputs", self._name, self.model, batch.ids, batch.take, settings["seed"])
+        board = Board(
+            "inputs", self._name, self.model, batch.modality, batch.ids, batch.take, settings["seed"]
+        )
         return replace(board, background=lambda _: background), batch.take([0])
 
     def _of_graphs(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
@@ -81,20 +102,60 @@ class Caller:
         # How the model is called depends on the attributes that the graphs have.
         kind = frozenset(name for s in samples if is_pyg(s.data) for name in s.data.keys())  # noqa: SIM118
         if kind not in self._graph_encoders or not all(map(self._graph_encoders[kind].can_read, samples)):
-            classifier, model = Classifier(self.model.module.model), self.model
-            self._graph_encoders[kind] = GraphEncoder(classifier, samples, model.device, model.precision)
-        self.encoder = self._graph_encoders[kind]
-        self.model = self.encoder.model
+            model = self.model
+            self._graph_encoders[kind] = GraphEncoder(
+                self._classifier, samples, model.device, model.precision
+            )
+        self._adopt(encoder := self._graph_encoders[kind])
         if settings["labels"] is None:
-            settings = settings | {"labels": own_labels(samples, self.encoder.class_count)}
+            settings = settings | {"labels": own_labels(samples, encoder.class_count)}
         return self._of_samples(as_graphs, samples, settings)
+
+    def _of_table(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
+        given = GivenTable.of(inputs, settings)
+        samples, encoder = given.samples + given.baseline, self.encoder
+        if not (isinstance(encoder, TableEncoder) and encoder.knows(samples)):
+            classifier, reference = (
+                given.fitted(self._classifier),
+                given.background or given.baseline or samples,
+            )
+            encoder = TableEncoder(classifier, samples, reference, self.model.device, self.model.precision)
+        self._adopt(encoder)
+        baseline = encoder.encode(given.baseline).x[0] if given.baseline else settings["baseline"]
+        changed = {"baseline": baseline, "background": given.background[:MOST_BACKGROUND] or None}
+        board, example = self._of_samples(lambda samples, _: samples, given.samples, settings | changed)
+        if settings["background_labels"] is not None:
+            self.model.lessons = cache(lambda: given.lessons(encoder, example, settings["background_labels"]))
+        return replace(board, columns=given.positions(encoder.modality.names)), example
+
+    def _of_several(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
+        samples = as_several(inputs, "inputs", settings["context"])
+        if not (isinstance(self.encoder, JointEncoder) and self.encoder.knows(samples[0])):
+            self._adopt(JointEncoder(self._classifier, samples[0], self.model.device, self.model.precision))
+
+        def read(given: Any, name: str) -> list[Sample]:
+            return samples if name == "inputs" else as_several(given, name, None)
+
+        return self._of_samples(read, inputs, settings | {"context": None})
+
+    def _adopt(self, encoder: Encoder) -> None:
+        if self.settings["task"] == "regression" and not encoder.model.regression:
+            raise InputError("task='regression' is for tables and single tensors only")
+        self.encoder, self.model = encoder, encoder.model
+
+    @property
+    def _classifier(self) -> Classifier:
+        module = self.model.module.model if self.estimator is None else self.estimator
+        return Classifier(
+            module, **{name: self.settings[name] for name in ("preprocess", "tokenizer", "task")}
+        )
 
     def _of_samples(self, read: Reader, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
         encoder = self.encoder
         assert encoder
         kind, baseline = encoder.modality.name, settings["baseline"]
         named = isinstance(baseline, str | None)
-        if not isinstance(settings["features"], str | None) or not (named or kind == "graph"):
+        if not isinstance(settings["features"], str | None) or not (named or kind in ("graph", "table")):
             raise InputError(
                 f"for {kind}s, {'features' if named else 'baseline'} must be a name, as in a suite"
             )
@@ -128,9 +189,11 @@ class Caller:
             "inputs",
             self._name,
             self.model,
+            encoder.modality,
             [sample.id for sample in samples],
             load,
             settings["seed"],
+            class_names=None if self.estimator is None else self._classifier.classes,
             background=loader.background(others),
             sizes=loader.sizes(),
             facts=encoder.facts(samples),
@@ -139,4 +202,4 @@ class Caller:
 
     @property
     def _name(self) -> str:
-        return type(self.model.module.model).__name__
+        return getattr(self.estimator, "__name__", type(self._classifier.module).__name__)

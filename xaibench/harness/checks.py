@@ -1,6 +1,7 @@
 """The check on every map: does it keep its method's promise, and does another method give the same one?"""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations
@@ -30,9 +31,10 @@ def promised_totals(method: Choice, probe: Probe) -> list[float]:
         return logit.tolist()
     if method.entry.wants("background"):
         assert probe.background is not None
-        reference = torch.stack([probe.logit(probe.batch.replaced_by(row)) for row in probe.background]).mean(
-            0
-        )
+        background = probe.background
+        reference = probe.per_sample(
+            lambda one: one.logits_at(one.batch.replaced_by(background)).mean(0, True)
+        )[:, 0]
     else:
         reference = probe.masked(~everything)[:, 0]
     return (logit - reference).tolist()
@@ -70,7 +72,10 @@ def _twins(checks: pd.DataFrame) -> Iterator[tuple[str, str]]:
         label: pd.DataFrame(rows["sketch"].tolist(), index=rows["sample"]).dropna()
         for label, rows in checks.groupby("method", sort=False)
     }
+    twins = defaultdict(list)
     for a, b in combinations(sketches, 2):
         first, second = sketches[a].align(sketches[b], join="inner", axis=0)
         if len(first) and np.all((first.to_numpy() * second.to_numpy()).sum(1) > SAME_ABOVE):
-            yield from ((a, f"same maps as {b}"), (b, f"same maps as {a}"))
+            twins[a].append(b)
+            twins[b].append(a)
+    return ((label, f"same maps as {', '.join(others)}") for label, others in twins.items())

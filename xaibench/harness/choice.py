@@ -18,6 +18,7 @@ from xaibench.core.registry import REGISTRY, Entry, Kind
 from xaibench.core.state import path_digest
 from xaibench.errors import unknown
 from xaibench.harness.validation import Fields, Place, validate
+from xaibench.metrics.quantus_adapter import PREFIX, quantus_entry
 
 Spec = str | Mapping[str, Any]
 """A name, or a mapping with `name`, parameters and options."""
@@ -31,8 +32,9 @@ OPTIONS: dict[Kind, Fields] = {
         "fallback": (str | None, None),
         "train": (Any, None),
         "labels": (bool | None, None),
+        "features": (str | None, None),
     },
-    "model": {},
+    "model": {"datasets": (list[str] | None, None)},
 }
 
 
@@ -97,6 +99,9 @@ def name_of(spec: Spec, place: Place) -> str:
 
 
 def find(kind: Kind, name: str, place: Place) -> Entry:
+    if kind == "metric" and name.startswith(PREFIX):
+        with place.blamed():
+            return quantus_entry(name)
     if (kind, name) not in REGISTRY:
         raise place.error(unknown(kind, name, (known for other, known in REGISTRY if other == kind)))
     return REGISTRY[kind, name]

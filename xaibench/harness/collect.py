@@ -12,7 +12,7 @@ from xaibench.core.digest import digest
 from xaibench.harness.checks import flags
 from xaibench.harness.environment import hardware, versions
 from xaibench.harness.ranking import KEYS, leaderboard
-from xaibench.harness.result import FORMAT, Result
+from xaibench.harness.result import FORMAT, OVERVIEW, Result
 from xaibench.harness.shelf import Row
 from xaibench.harness.sweep import Cell, Sweep
 
@@ -92,12 +92,19 @@ def _pictures(sweep: Sweep) -> Iterator[Row]:
     yield from _rows(sweep, sweep.inputs, method="")
     for method, cell in sweep.pictures.items():
         yield from _rows(sweep, cell, method=method.label)
+        yield from _rows(sweep, sweep.overviews[method], method=method.label, sample=OVERVIEW)
 
 
 def _mean_curves(rows: pd.DataFrame) -> pd.DataFrame:
     points = rows[rows["curve"].notna()].explode("curve")
     points = points.assign(step=points.groupby(level=0).cumcount(), value=points["curve"].astype(float))
     return points.groupby([*KEYS, "step"], sort=False, as_index=False)["value"].mean()
+
+
+def _reliance(sweep: Sweep) -> dict[str, float] | None:
+    rows = [row for (row,) in sweep.predictions.rows.values()]
+    checked = pd.DataFrame(rows, columns=["without_marked", "without_others"]).dropna()
+    return {"samples": len(checked), **checked.mean()} if len(checked) else None
 
 
 def _facts(sweep: Sweep) -> dict[str, Any]:
@@ -111,12 +118,15 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
     return {
         "dataset": board.dataset,
         "model": board.model_name,
+        "modality": board.modality.name,
+        "regression": board.model.regression,
         "samples": len(board.ids),
         "accuracy": sum(row["label"] == row["predicted"] for row in labelled) / len(labelled)
         if labelled
         else None,
         **board.facts,
         "quality": sweep.quality,
+        "reliance": _reliance(sweep),
         "comparable": digest(settings, board.seed, [metric.describe() for metric in sweep.metrics])[:12],
         "notes": notes,
         "computed": [method.label for method in sweep.methods if method.label in sweep.computed],

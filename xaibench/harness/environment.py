@@ -13,7 +13,7 @@ from xaibench.harness.shipped import PACKAGE
 
 LIBRARIES = (
     "xaibench torch torchvision timm transformers tokenizers captum shap lime "
-    "numpy scipy scikit-image scikit-learn pillow rdkit torch_geometric"
+    "numpy scipy scikit-image scikit-learn pillow rdkit torch_geometric pandas quantus"
 )
 
 

@@ -98,10 +98,15 @@ def explain(method: Choice, probe: Probe) -> list[Explanation]:
 
 
 def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Explanation]) -> list[list[Row]]:
-    """Each sample's rows: one per column of the metric."""
-    scores = _stack([explanation.scores.to(probe.x) for explanation in explanations])
-    constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
-    requested = {"explain": _explainer(method, probe.batch.fill)} if metric.entry.wants("explain") else {}
+    """Each sample's rows: one per column of the metric. A standalone one takes no `explanations`."""
+    scores, fill, constant = None, "baseline", torch.zeros(len(probe), dtype=torch.bool)
+    if explanations:
+        scores, fill = (
+            _stack([explanation.scores.to(probe.x) for explanation in explanations]),
+            probe.batch.fill,
+        )
+        constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
+    requested = {"explain": _explainer(method, fill)} if metric.entry.wants("explain") else {}
     with seeded(probe.seeds("global")[0]):
         result = metric.entry.function(with_own_fill(probe, metric), scores, **requested, **metric.parameters)
     columns = list(metric.entry.columns)
@@ -159,7 +164,12 @@ def _cells(column: str, result: Any, constant: list[bool]) -> list[Row]:
         raise ValueError(f"{column} has shape {list(outcome.values.shape)}, not one value per sample")
     curves = [None] * len(constant) if outcome.curve is None else outcome.curve.tolist()
     return [
-        {"column": column, "value": value, "status": "constant map" if flat else "ok", "curve": curve}
+        {
+            "column": column,
+            "value": value,
+            "status": outcome.remark or ("constant map" if flat else "ok"),
+            "curve": curve,
+        }
         if math.isfinite(value)
         else unscored(column, f"undefined: {outcome.undefined}")
         for value, flat, curve in zip(outcome.values.double().tolist(), constant, curves, strict=True)

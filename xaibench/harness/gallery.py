@@ -18,6 +18,8 @@ from xaibench.harness.tensors import class_per_sample
 from xaibench.modalities.graph.molecule_sets import holds_molecules, smiles_file
 from xaibench.modalities.image.files import EXTENSIONS, image_files
 from xaibench.modalities.records import read_utf8
+from xaibench.modalities.table.datasets import holds_table, table_file
+from xaibench.modalities.table.files import PARQUET, SPREADSHEETS
 from xaibench.modalities.text.datasets import text_file
 
 MOST_INPUTS = 32
@@ -27,7 +29,7 @@ Panel = tuple[str, Picture | str]
 
 
 def read_inputs(inputs: Sequence[str], pairs: Sequence[str] = ()) -> list[Sample]:
-    """Image files and their folders, files of texts or molecules, or the texts or SMILES themselves."""
+    """Image files and their folders, files of texts, molecules or rows, or the texts or SMILES themselves."""
     if pairs and len(pairs) != len(inputs):
         raise InputError(f"give one --pair for each of the {len(inputs)} texts, not {len(pairs)}")
     paired: list[Any] = list(map(Text, inputs, pairs))
@@ -57,6 +59,8 @@ def _read(given: str) -> Sequence[Any]:
         for flawed in (row for row in rows if isinstance(row, LeftOut)):
             raise InputError(f"{path}, molecule {flawed.id}: {flawed.reason}")
         return [row.data for row in rows if isinstance(row, Sample)]
+    if exists and suffix in {*TABLES, *SPREADSHEETS, *PARQUET} and holds_table(path):
+        return [sample.data for sample in table_file(path=path)]
     if exists and suffix in TABLES:
         return [sample.data for sample in text_file(path=path, labels=False) if isinstance(sample.data, Text)]
     if exists and suffix == ".txt":
@@ -64,7 +68,8 @@ def _read(given: str) -> Sequence[Any]:
     if exists:
         return [path]
     if " " not in given and (
-        suffix in {*EXTENSIONS, *TABLES, ".txt", ".smi"} or given.startswith(("/", "./", "../", "~/"))
+        suffix in {*EXTENSIONS, *TABLES, *SPREADSHEETS, *PARQUET, ".txt", ".smi"}
+        or given.startswith(("/", "./", "../", "~/"))
     ):
         raise InputError(f"there is no file {given}")
     return [Text(given)]

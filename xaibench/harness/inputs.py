@@ -1,14 +1,20 @@
-"""Makes samples of the texts and graphs that a caller of the Python interface passes."""
+"""Makes samples of the texts, graphs and groups of inputs that a caller of the Python interface passes."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from xaibench.core.data import Sample, Text
 from xaibench.errors import InputError
+from xaibench.harness.tensors import as_tensor
 from xaibench.harness.validation import Place
 from xaibench.modalities.content import is_graph
 from xaibench.modalities.graph.collections import label_of
 from xaibench.modalities.graph.graphs import is_pyg
+from xaibench.modalities.joint.feed import Fixed
 
 
 def as_samples(texts: Any, name: str) -> list[Sample]:
@@ -24,6 +30,36 @@ def as_samples(texts: Any, name: str) -> list[Sample]:
                 Sample(str(row), text if isinstance(text, Text) else Text(*text) if is_pair else Text(text))
             )
     return samples
+
+
+def holds_several(inputs: Any) -> bool:
+    """A mapping or a tuple with a batch for each argument of the model."""
+    if isinstance(inputs, Mapping):
+        return True
+    return isinstance(inputs, tuple) and any(isinstance(part, Tensor) and part.ndim for part in inputs)
+
+
+def as_several(inputs: Any, name: str, context: Mapping[str, Any] | None) -> list[Sample]:
+    if not holds_several(inputs) or not inputs:
+        raise InputError(f"{name} must be a dict or a tuple, with a batch for each input of the model")
+    parts: dict[Any, list[Any]] = {}
+    for key, part in inputs.items() if isinstance(inputs, Mapping) else enumerate(inputs):
+        if isinstance(part, list | tuple) and any(isinstance(item, str | Text) for item in part):
+            parts[key] = [sample.data for sample in as_samples(part, f"{name}[{key!r}]")]
+            continue
+        tensor = torch.atleast_1d(as_tensor(part, f"{name}[{key!r}]", torch.device("cpu")))
+        if not tensor.isfinite().all():
+            raise InputError(f"{name}[{key!r}] holds NaN or infinity")
+        parts[key] = list(tensor)
+    for key, value in (context or {}).items():
+        parts[key] = list(map(Fixed, torch.atleast_1d(as_tensor(value, key, torch.device("cpu")))))
+    counts = {key: len(part) for key, part in parts.items()}
+    if len(set(counts.values())) > 1 or not all(counts.values()):
+        raise InputError(f"each of the {name} needs one row per sample, but they have {counts}")
+    return [
+        Sample(str(at), dict(zip(parts, row, strict=True)))
+        for at, row in enumerate(zip(*parts.values(), strict=True))
+    ]
 
 
 def holds_graphs(inputs: Any) -> bool:

@@ -12,6 +12,7 @@ from torch import nn
 from xaibench.core.data import Classifier, LeftOut, Sample, TrainingSet, cache_folder
 from xaibench.core.provenance import source_digest
 from xaibench.core.registry import REGISTRY, Entry
+from xaibench.core.rows import Row
 from xaibench.core.seeds import derive_seed, seeded
 from xaibench.errors import InputError, NotApplicable, describe, unknown
 from xaibench.harness.choice import Choice, choose
@@ -21,6 +22,7 @@ from xaibench.modalities import SOURCES
 from xaibench.modalities.content import check_graph, is_graph
 from xaibench.modalities.graph.collections import as_samples
 from xaibench.modalities.graph.graphs import is_pyg
+from xaibench.modalities.table.estimator import is_estimator
 
 
 def model_entry(name: str, place: Place, files: PluginFiles) -> Entry:
@@ -60,9 +62,9 @@ def load_classifier(model: Choice, seed: int, training: TrainingSet | None = Non
             loaded = model.entry.function(**requested, **model.parameters)
     except Exception as error:
         raise model.place.error(_reason(error, model)) from error
-    if not isinstance(loaded, nn.Module | Classifier):
+    if not (isinstance(loaded, nn.Module | Classifier) or is_estimator(loaded)):
         raise model.place.error(
-            f"{model.label} returns a {type(loaded).__name__}, not an nn.Module or a Classifier"
+            f"{model.label} returns a {type(loaded).__name__}, not an nn.Module, an estimator or a Classifier"
         )
     return loaded if isinstance(loaded, Classifier) else Classifier(loaded)
 
@@ -84,7 +86,12 @@ def load_samples(
             return load_samples(fallback, data, seed, say)
     try:
         with seeded(derive_seed(seed, "dataset")):
-            listed = list(dataset.entry.function(**arguments))
+            given = dataset.entry.function(**arguments)
+            if hasattr(given, "columns"):
+                raise InputError(
+                    f"{dataset.label} returns a data frame; return xaibench.rows(frame, label_column)"
+                )
+            listed = list(given)
         listed = as_samples(listed) if listed and all(map(is_pyg, listed)) else listed
     except Exception as error:
         raise dataset.place.error(_reason(error, dataset)) from error
@@ -108,6 +115,8 @@ def load_samples(
 
 def _unless_flawed(sample: Sample) -> Sample | LeftOut:
     """Graphs are quick to check, so all are, whichever are explained or trained on."""
+    if isinstance(sample.data, Row):
+        return sample
     try:
         if is_graph(sample.data):
             check_graph(sample.data)

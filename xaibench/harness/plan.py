@@ -1,9 +1,12 @@
 """Expands a suite into boards, and finds whatever is wrong with it before any work."""
 
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from xaibench.core.batch import Batch
 from xaibench.core.data import Classifier
@@ -13,6 +16,7 @@ from xaibench.core.provenance import UNKNOWN
 from xaibench.core.state import module_digest
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import Board
+from xaibench.harness.caller import Caller
 from xaibench.harness.choice import Choice
 from xaibench.harness.environment import code_digest
 from xaibench.harness.loaders import load_classifier
@@ -31,19 +35,37 @@ def plan(
         for dataset in suite.datasets
     ):
         say(f"--data {data} is not used: this suite's data sets need no folder, or have a `path`.")
-    selections = [select(dataset, data, suite, say, with_training) for dataset in suite.datasets]
-    ready = {m: load_classifier(m, suite.seed) for m in suite.models if not m.entry.wants("training_set")}
+    paired = [dataset for dataset in suite.datasets if suite.models_for(dataset)]
+    if suite.datasets and not paired:
+        raise suite.place.error("every model lists other `datasets` than this run's")
+    selections = [(select(d, data, suite, say, with_training), suite.models_for(d)) for d in paired]
+    wanted = dict.fromkeys(model for _, models in selections for model in models)
+    ready = {m: load_classifier(m, suite.seed) for m in wanted if not m.entry.wants("training_set")}
     cells = [
         (chosen, model, ready.get(model) or load_classifier(model, suite.seed, chosen.training))
-        for chosen in selections
-        for model in suite.models
+        for chosen, models in selections
+        for model in models
     ]
     for method in suite.methods:
-        method.check_layers([classifier.module for *_, classifier in cells])
+        method.check_layers(
+            [classifier.module for *_, classifier in cells if isinstance(classifier.module, nn.Module)]
+        )
     for choice in [*suite.models, *suite.methods, *suite.metrics]:
         if reason := choice.entry.fingerprint().partition(UNKNOWN)[2].partition("\n")[0]:
             say(f"Results of {choice.label} are not cached: {reason}.")
-    return [_board(suite, *cell, device, say) for cell in cells]
+    return [_board(suite, *cell, device, say) for cell in cells] or [_bare_board(suite, device)]
+
+
+def _bare_board(suite: Suite, device: torch.device) -> Board:
+    """Holds the results of standalone metrics, which bring their own models."""
+    board, _ = Caller.of(nn.Linear(1, 1), device=device, seed=suite.seed).board(torch.zeros(1, 1))
+    key, facts = (
+        digest(code_digest(), device.type, suite.seed),
+        {"baseline": "zero", "fill": "baseline", "data_hash": "none"},
+    )
+    return replace(
+        board, dataset="constructed cases", model_name="small networks", key=key, facts=board.facts | facts
+    )
 
 
 def _board(
@@ -52,10 +74,14 @@ def _board(
     def tell(text: str) -> None:
         say(f"{choice.label}: {text}")
 
-    samples = list(chosen.samples.values())
+    samples, reference = list(chosen.samples.values()), chosen.splits.train or chosen.splits.test
     with choice.place.blamed():
-        encoder = encoder_for(samples, classifier, device, suite.precision, suite.seed, tell)
-    load = Loader(encoder, samples, suite.features, suite.baseline, suite.fill, suite.place)
+        encoder = encoder_for(samples, reference, classifier, device, suite.precision, suite.seed, tell)
+    features = chosen.dataset.options.get("features")
+    if features:
+        with (chosen.dataset.place / "features").blamed():
+            encoder.encode([encoder.example(samples)]).segmented(features)
+    load = Loader(encoder, samples, features or suite.features, suite.baseline, suite.fill, suite.place)
     model, example = encoder.model, load.example()
     for user in [*suite.methods, *suite.metrics]:
         user.check_options(example)
@@ -67,7 +93,9 @@ def _board(
         model.train_on_shuffled_labels = lambda: (
             load_classifier(choice, suite.seed, shuffled(training)).module
         )
-    if labels := chosen.labels and {*chosen.labels, *(training.classes if training else ())}:
+    model.lessons = cache(lambda: load.lessons([sample for sample in reference if sample.label is not None]))
+    if chosen.labels and not model.regression:
+        labels = {*chosen.labels, *(training.classes if training else ())}
         with chosen.dataset.place.blamed():
             load.classes = class_indices(labels, classifier.classes, outputs, tell)
 
@@ -89,7 +117,7 @@ def _board(
     labelled = [sample for sample in chosen.splits.test if sample.label is not None]
 
     def quality() -> dict[str, Any] | None:
-        if not (training and load.classes and labelled):
+        if not (training and (load.classes or model.regression) and labelled):
             return None
         return assess(load, labelled, training, key) | {
             "repeats": chosen.splits.repeats,
@@ -100,6 +128,7 @@ def _board(
         chosen.dataset.label,
         choice.label,
         model,
+        encoder.modality,
         [sample.id for sample in samples],
         load,
         suite.seed,

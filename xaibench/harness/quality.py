@@ -13,20 +13,33 @@ import numpy as np
 from xaibench.core.data import Sample, TrainingSet
 from xaibench.core.digest import digest
 from xaibench.core.files import replacing
+from xaibench.core.rows import Row
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import by_size
 from xaibench.harness.environment import code_digest
-from xaibench.modalities.content import identity
+from xaibench.modalities.content import content_digest, identity
 
 MOST_SAMPLES = 10_000
 AT_ONCE = 256
 
 
 def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: str) -> dict[str, Any]:
-    """Accuracy, AUC, precision and recall per class, and the confusion matrix, with true classes as rows."""
+    """Accuracy, AUC, precision and recall per class, and the confusion matrix, with true classes as rows.
+
+    For a regression, the root mean square error and R².
+    """
     load = replace(load, samples=list(filter(load.encoder.can_read, test[:MOST_SAMPLES])))
-    data_key = digest([identity(sample) for sample in load.samples])
+    data_key = digest(
+        [content_digest(s.data) if isinstance(s.data, Row) else identity(s) for s in load.samples]
+    )
     logits = np.array(_stored(training.cache / f"{digest(model_key, data_key)}.json", partial(_logits, load)))
+    sizes = {"classes": training.classes, "train": len(training.samples), "test": len(load.samples)}
+    if load.encoder.model.regression:
+        measured = np.array([sample.label for sample in load.samples])
+        error, spread = np.mean((logits[:, 0] - measured) ** 2), measured.var()
+        return sizes | {
+            "classifiers": {"model": {"rmse": error**0.5, "r2": 1 - error / spread if spread else None}}
+        }
     others = _stored(
         training.cache / f"{digest(code_digest(), data_key)}.json",
         partial(load.encoder.references, training, load.samples),
@@ -40,12 +53,7 @@ def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: s
     )
     figures = {name: _figures(truth, predicted, classes) for name, predicted in predictions.items()}
     figures["model"]["auc"] = _auc(np.array(truth), logits)
-    return {
-        "classes": training.classes,
-        "train": len(training.samples),
-        "test": len(truth),
-        "classifiers": figures,
-    }
+    return sizes | {"classifiers": figures}
 
 
 def _stored(path: Path, compute: Callable[[], Any]) -> Any:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +13,10 @@ from xaibench.core.batch import Picture
 from xaibench.core.files import replacing, write_csv
 from xaibench.core.measure import Column
 from xaibench.errors import InputError, describe
+from xaibench.harness.judgement import judge
 
-FORMAT = 2
+FORMAT = 3
+OVERVIEW = ""  # the sample of a picture that shows all samples
 TABLES = ("scores", "leaderboard", "residuals", "curves", "predictions", "pictures")
 
 
@@ -37,6 +40,16 @@ class Result:
     def columns(self) -> dict[str, Column]:
         return {name: Column(**column) for name, column in self.manifest["columns"].items()}
 
+    @cached_property
+    def judgement(self) -> pd.DataFrame:
+        """How well each metric agrees with the known truth, on the boards whose model relies on that."""
+        return judge(self)
+
+    @property
+    def pictured(self) -> list[str]:
+        """The samples that have pictures."""
+        return [sample for sample in self.pictures["sample"].unique() if sample != OVERVIEW]
+
     def boards(self) -> Iterator[tuple[dict[str, Any], Self]]:
         """The facts and the results of each pair of data set and model."""
         for facts in self.manifest["boards"]:
@@ -56,6 +69,9 @@ class Result:
             with replacing(folder / f"{name}.parquet") as temporary:
                 getattr(self, name).to_parquet(temporary, index=False)
         write_csv(self.leaderboard, folder / "leaderboard.csv")
+        (folder / "judgement.csv").unlink(missing_ok=True)
+        if len(self.judgement):
+            write_csv(self.judgement, folder / "judgement.csv")
         with replacing(folder / "manifest.json") as temporary:
             temporary.write_text(json.dumps(self.manifest, indent=2), encoding="utf-8")
         self.folder = folder
@@ -75,5 +91,15 @@ class Result:
             manifest["boards"] = [
                 {"fill": "baseline", "quality": None, **board} for board in manifest["boards"]
             ]
-            manifest["format"] = 2
+        if (
+            manifest["format"] < 3
+        ):  # it had no regressions or check of the truth, and a fact told the modality
+            for board in manifest["boards"]:
+                kind = "text" if "max_tokens" in board else "graph" if "most_nodes" in board else "image"
+                board |= {
+                    "modality": "table" if board["features"] == "column" else kind,
+                    "regression": False,
+                    "reliance": None,
+                }
+        manifest["format"] = FORMAT
         return cls(**tables, manifest=manifest, folder=folder)

@@ -6,20 +6,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xaibench.core.data import Sample, Text, TrainingSet, cache_folder
+from xaibench.core.data import Label, Sample, Text, TrainingSet, cache_folder
 from xaibench.core.digest import digest
+from xaibench.core.rows import Row
 from xaibench.core.seeds import derive_seed
-from xaibench.errors import describe
+from xaibench.errors import InputError, NotApplicable, describe
 from xaibench.harness.choice import Choice, choose
 from xaibench.harness.loaders import load_samples
 from xaibench.harness.splits import Splits, divide
 from xaibench.harness.suite import Suite
-from xaibench.modalities.content import content_digest
+from xaibench.modalities.content import content_digest, truth_digest
 from xaibench.modalities.text.tokens import flaw
 
 Say = Callable[[str], None]
 MOST_TRAINED_CLASSES = 1000
 MOST_LISTED = 5
+BACKGROUND, TABLE_BACKGROUND = 16, 256
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Selection:
     dataset: Choice
     samples: dict[str, Sample]  # by a digest of id and content
     background: dict[str, Sample]
-    labels: set[str | int]  # of the whole data set
+    labels: set[Label]  # of the whole data set
     left_out: dict[str, str]
     splits: Splits
     training: TrainingSet | None
@@ -46,7 +48,7 @@ def select(
         listed = [choice for choice in suite.datasets if choice.label == spec and choice is not dataset]
         source = listed[0] if listed else choose("dataset", spec, dataset.place / "train")
         other = load_samples(source, data, suite.seed, say)[1]
-    to_train = any(model.entry.wants("training_set") for model in suite.models)
+    to_train = any(model.entry.wants("training_set") for model in suite.models_for(dataset))
     if to_train and other is None and all(sample.label is None for sample in samples):
         raise dataset.place.error(
             "the model needs labelled samples to train on: "
@@ -54,6 +56,18 @@ def select(
             + "a data set with labels, as `train` or --dataset"
         )
     splits = divide(samples, suite.seed, to_train, other)
+    is_table = isinstance(samples[0].data, Row)
+    regression = is_table and samples[0].data.table.regression
+    if is_table and to_train and not regression:  # an estimator has no output for a class that it never saw
+        learned = {None, *(sample.label for sample in splits.train)}
+        unlearned = {
+            s.id: f"no training row has its label: {s.label}" for s in splits.test if s.label not in learned
+        }
+        splits, unusable = (
+            replace(splits, test=[s for s in splits.test if s.id not in unlearned]),
+            unusable | unlearned,
+        )
+        samples = splits.train + splits.test
     if not splits.test:
         raise dataset.place.error(f"{dataset.label} has no test samples to explain")
     labelled = any(sample.label is not None for sample in splits.test)
@@ -64,10 +78,12 @@ def select(
         say(f"Left out {which}: {reason}")
     if not chosen:
         raise dataset.place.error(f"no sample of {dataset.label} can be read")
-    labels = {sample.label for sample in samples if sample.label is not None}
+    labels = {sample.label for sample in samples if sample.label is not None and not regression}
     pool = splits.train or splits.test
     wanted = len(pool) > 1 and any(method.entry.wants("background") for method in suite.methods)
-    background, _ = _readable(reversed(pool), suite.background if wanted else 0)
+    background, _ = _readable(
+        reversed(pool), wanted * (suite.background or (TABLE_BACKGROUND if is_table else BACKGROUND))
+    )
     training = _training_set(dataset, splits, labels, suite.seed, say) if to_train else None
     return Selection(dataset, chosen, background, labels, left_out, splits, training)
 
@@ -84,14 +100,14 @@ def grouped(left_out: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             yield from ((name, left_out[name]) for name in names)
 
 
-def _training_set(
-    dataset: Choice, splits: Splits, labels: set[str | int], seed: int, say: Say
-) -> TrainingSet:
+def _training_set(dataset: Choice, splits: Splits, labels: set[Label], seed: int, say: Say) -> TrainingSet:
     samples = [
         s for s in splits.train if s.label is not None and not (isinstance(s.data, Text) and flaw(s.data))
     ]
     learned = {sample.label for sample in samples if sample.label is not None}
-    if not 2 <= len(learned) <= min(MOST_TRAINED_CLASSES, len(samples) / 2):
+    if samples and isinstance(samples[0].data, Row) and samples[0].data.table.regression:
+        learned = set()
+    elif not 2 <= len(learned) <= min(MOST_TRAINED_CLASSES, len(samples) / 2):
         raise dataset.place.error(
             f"{dataset.label} has {len(samples)} labelled training samples in {len(learned)} classes, but "
             f"training a model takes 2 to {MOST_TRAINED_CLASSES} classes with several samples each"
@@ -132,7 +148,9 @@ def _readable(
             left_out[sample.id] = "it has no label, unlike other samples"
             continue
         try:
-            chosen[digest(sample.id, content_digest(sample.data))] = sample
+            chosen[digest(sample.id, content_digest(sample.data), truth_digest(sample))] = sample
         except Exception as error:
-            left_out[sample.id] = str(error) if isinstance(sample.data, Text) else describe(error)
+            left_out[sample.id] = (
+                str(error) if isinstance(error, InputError | NotApplicable) else describe(error)
+            )
     return chosen, left_out

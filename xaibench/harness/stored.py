@@ -22,7 +22,7 @@ def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], board: B
         raise InputError("maps must give each set of maps a name, as in {'mine': maps}")
     for name in rival_maps.keys() - maps.keys():
         raise InputError(f"rival_maps: {unknown('name', name, maps)}")
-    read = _one_list_per_sample if board.sizes else _one_tensor
+    read = _one_list_per_sample if any(board.sizes) else _one_tensor
 
     def stored(name: str) -> Choice:
         sides = [read(given[name], name, board) for given in (maps, rival_maps) if name in given]
@@ -41,6 +41,8 @@ def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], board: B
 
 def _one_tensor(given: Any, name: str, board: Board) -> LookUp:
     maps, whole = as_tensor(given, name, board.model.device), board.load(range(len(board.ids)))
+    if board.columns and maps.ndim == 2 and maps.shape[1] > max(board.columns):
+        maps = maps[:, board.columns]
     whole.read(maps.to(whole.x), name)
     # Scores per feature are as wide as the widest sample, which may be in another shard.
     per_feature = maps.shape == (len(whole), whole.width) != whole.x.shape

@@ -11,7 +11,7 @@ from annotated_types import MinLen
 from ruamel.yaml import YAML, YAMLError
 
 from xaibench.core.parameters import Count
-from xaibench.core.registry import Kind
+from xaibench.core.registry import REGISTRY, Entry, Kind
 from xaibench.errors import InputError, unknown
 from xaibench.harness import shipped
 from xaibench.harness.choice import Choice, Spec, choose, distinct, name_of, with_control
@@ -21,21 +21,22 @@ from xaibench.harness.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
 
 MOST_BYTES = 2**20
+ALL = "all"  # in a list of methods: every other one that is registered
 CORE_METRICS = ["fidelity", "occlusion_fidelity", "sparsity", "contrastivity", "sanity", "runtime"]
 _Entries = Annotated[list[Any], MinLen(1)]
 FIELDS: Fields = {
     "name": (str | None, None),
     "seed": (int, 0),
     "samples": (Count | None, None),
-    "datasets": (_Entries, ...),
-    "models": (_Entries, ...),
+    "datasets": (_Entries, []),
+    "models": (_Entries, []),
     "features": (str | None, None),
     "baseline": (str | None, None),
     "fill": (str, "baseline"),
     "precision": (Precision, "mixed"),
     "methods": (_Entries, ...),
     "metrics": (_Entries, CORE_METRICS),
-    "background": (Count, 16),
+    "background": (Count | None, None),
     "control": (bool, True),
     "plugins": (list[str], []),
 }
@@ -50,12 +51,20 @@ class Suite:
     baseline: str | None
     fill: str
     precision: Precision
-    background: int
+    background: int | None
     datasets: list[Choice]
     models: list[Choice]
     methods: list[Choice]
     metrics: list[Choice]
     place: Place
+
+    def models_for(self, dataset: Choice) -> list[Choice]:
+        """A model is for every data set, unless it lists its own."""
+        names = {
+            dataset.label,
+            *(d.label for d in self.datasets if d.options.get("fallback") == dataset.label),
+        }
+        return [model for model in self.models if names & set(model.options.get("datasets") or names)]
 
     def describe(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self).items() if name != "place"}
@@ -63,9 +72,15 @@ class Suite:
 
 
 def load_suite(
-    suite: str | Path, files: PluginFiles, samples: int | None, **replacements: Sequence[Spec] | None
+    suite: str | Path,
+    files: PluginFiles,
+    samples: int | None,
+    plugins: Sequence[str | Path] = (),
+    **replacements: Sequence[Spec] | None,
 ) -> Suite:
-    """`replacements` stand in for the suite's `models`, `methods` and `metrics`."""
+    """`plugins` load before the suite's own. `replacements` stand in for its lists."""
+    for plugin in [plugins] if isinstance(plugins, str | Path) else plugins:
+        files.load(Place().path(plugin))
     path = _locate(suite)
     given, place = _read(path)
     return build_suite(given, place, path.stem, files, samples, **replacements)
@@ -97,12 +112,29 @@ def build_suite(
         "methods": "method",
         "metrics": "metric",
     }
+    if ALL in values["methods"] and ("method", ALL) not in REGISTRY:
+        listed = [name_of(spec, place / "methods") for spec in values["methods"]]
+        rest = [
+            name
+            for (kind, name), entry in REGISTRY.items()
+            if kind == "method" and name not in listed and _has_defaults(entry)
+        ]
+        values["methods"] = [spec for spec in values["methods"] if spec != ALL] + rest
     for key, kind in kinds.items():
         values[key] = distinct(
             [_choose(kind, spec, place / key / i, files) for i, spec in enumerate(values[key])]
         )
+    for model in values["models"]:
+        for name in set(model.options.get("datasets") or ()) - (
+            labels := {d.label for d in values["datasets"]}
+        ):
+            raise (model.place / "datasets").error(unknown("data set", name, labels))
+    for key, kind in kinds.items():
         if (specs := replacements.get(key)) is not None:
             values[key] = _replace(kind, values[key], specs, Place((key,)), files)
+    if values["datasets"] or values["models"] or not all(m.entry.standalone for m in values["metrics"]):
+        for key in (key for key in ("datasets", "models") if not values[key]):
+            raise place.error(f"the key {key!r} is required")
     if values.pop("control"):
         values["methods"] = with_control(values["methods"])
     return Suite(**values, place=place)
@@ -110,6 +142,10 @@ def build_suite(
 
 def split_names(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def _has_defaults(entry: Entry) -> bool:
+    return all(parameter.default is not parameter.empty for parameter in entry.parameters.values())
 
 
 def _choose(kind: Kind, spec: Spec, place: Place, files: PluginFiles) -> Choice:

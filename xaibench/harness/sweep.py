@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from xaibench.core.batch import Picture
 from xaibench.core.digest import digest
 from xaibench.core.probe import Probe
+from xaibench.core.truth import reliance
 from xaibench.harness.board import Board, by_size
 from xaibench.harness.choice import Choice
 from xaibench.harness.environment import hardware
 from xaibench.harness.evaluate import Explanation, attribute, each_or_alone, explain, measure, unscored
 from xaibench.harness.shelf import Row, Shelf
 
-PICTURED_SAMPLES = 4
+PICTURED_SAMPLES, MOST_IN_OVERVIEW = 4, 256
 MOST_CACHED_FEATURES = 4096  # pixel maps of a large data set would fill the disk
 
 Progress = Callable[[str, int, int], None]
@@ -68,20 +70,23 @@ class Sweep:
             for method in methods
             if method.entry.wants("background")
         }
-        scored = self.keys[: max(metric.options.get("samples") or len(self.keys) for metric in metrics)]
+        counts = {m: 1 if m.entry.standalone else m.options.get("samples") or len(self.keys) for m in metrics}
+        scored = self.keys[: max(count * (not metric.entry.standalone) for metric, count in counts.items())]
+        pictured = self.keys[: PICTURED_SAMPLES * bool(scored)]
         machine = hardware(board.model.device)
         self.predictions = Cell(shelf("predictions"), self.keys)
-        self.inputs = Cell(shelf("inputs"), self.keys[:PICTURED_SAMPLES])
+        self.inputs = Cell(shelf("inputs"), pictured)
         self.maps = {method: shelf("maps", keys[method]) for method in methods}
         self.checks = {method: Cell(shelf("checks", keys[method]), scored) for method in methods}
-        self.pictures = {
-            m: Cell(shelf("pictures", keys[m], board.class_names), self.keys[:PICTURED_SAMPLES])
-            for m in methods
-        }
+        self.pictures = {m: Cell(shelf("pictures", keys[m], board.class_names), pictured) for m in methods}
+        overview = [digest(scored[:MOST_IN_OVERVIEW])] * (
+            board.modality.draws_overview and len(scored) > PICTURED_SAMPLES
+        )
+        self.overviews = {m: Cell(shelf("overview", keys[m], board.class_names), overview) for m in methods}
         self.scores = {
             (method, metric): Cell(
                 shelf(keys[method], keys[metric], metric.entry.timed and machine),
-                self.keys[: metric.options.get("samples")],
+                self.keys[: counts[metric]],
             )
             for method in methods
             for metric in metrics
@@ -107,6 +112,8 @@ class Sweep:
                         progress(method.label, done, total)
                         self._score(shard, method, metrics, own)
                         done += len(own)
+        for method in self.methods:
+            self._draw_overview(method)
         if total:
             progress("done", total, total)
 
@@ -143,25 +150,29 @@ class Sweep:
                 else probe.engine.logits(batch.x, batch.context).argmax(1)
             )
             labels = [None] * len(batch) if batch.labels is None else batch.labels.tolist()
-            rows = zip(positions, labels, predicted.tolist(), strict=True)
+            rows = zip(
+                labels, predicted.tolist(), probe.target.tolist(), *reliance(probe).T.tolist(), strict=True
+            )
+            names = ("label", "predicted", "explained", "without_marked", "without_others")
             self.predictions.add(
-                {position: [{"label": label, "predicted": p}] for position, label, p in rows}
+                {p: [dict(zip(names, row, strict=True))] for p, row in zip(positions, rows, strict=True)}
             )
         self.inputs.add({p: [_stored(shard.draw(p))] for p in self.inputs.missing(shard.positions)})
 
     def _score(self, shard: "Shard", method: Choice, metrics: list[Choice], positions: list[int]) -> None:
         self.computed.add(method.label)
-        outcomes = self._explain(shard, method, positions)
+        outcomes = self._explain(shard, method, [p for p in positions if p < len(self.checks[method].keys)])
         explained = {p: outcome for p, outcome in outcomes.items() if isinstance(outcome, Explanation)}
         for metric in metrics:
             cell = self.scores[method, metric]
 
             def work(rows: list[int], metric: Choice = metric) -> list[list[Row]]:
-                return measure(metric, method, shard.probe(rows), [explained[row] for row in rows])
+                maps = [explained[row] for row in rows if not metric.entry.standalone]
+                return measure(metric, method, shard.probe(rows), maps)
 
-            results = each_or_alone(work, cell.missing(explained))
+            results = each_or_alone(work, cell.missing(positions if metric.entry.standalone else explained))
             cell.add({position: rows for position, rows in results.items() if isinstance(rows, list)})
-            cell.mark({p: str(results.get(p, outcomes[p])) for p in cell.missing(positions)}, metric)
+            cell.mark({p: str(results.get(p) or outcomes[p]) for p in cell.missing(positions)}, metric)
 
     def _explain(self, shard: "Shard", method: Choice, positions: list[int]) -> dict[int, Explanation | str]:
         undescribed = self._undescribed(method, positions)
@@ -179,8 +190,24 @@ class Sweep:
         self.maps[method].write({self.keys[p]: [{"scores": scores.tolist()}] for p, scores in small.items()})
         pictures, checks = self.pictures[method], self.checks[method]
         pictures.add({p: [_stored(shard.draw(p, method, made[p].dense))] for p in pictures.missing(made)})
-        checks.add({p: [made[p].check] for p in checks.missing(made)})
+        shown = self.board.modality.draws_overview
+        checks.add(
+            {
+                p: [made[p].check | {"scores": made[p].scores.tolist() if shown else None}]
+                for p in checks.missing(made)
+            }
+        )
         return known | fresh
+
+    def _draw_overview(self, method: Choice) -> None:
+        scores = {
+            p: row["scores"] for p, (row,) in sorted(self.checks[method].rows.items()) if p < MOST_IN_OVERVIEW
+        }
+        if self.overviews[method].missing([0]) and len(set(map(len, scores.values()))) == 1:
+            classes = [self.board.class_name(self.predictions.rows[p][0]["explained"]) for p in scores]
+            batch = self.board.load(list(scores))
+            picture = batch.modality.draw_overview(batch, np.array(list(scores.values())), classes)
+            self.overviews[method].add({0: [_stored(picture)]})
 
 
 class Shard:

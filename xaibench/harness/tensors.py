@@ -12,6 +12,7 @@ from xaibench.core.batch import Batch, renumber
 from xaibench.core.model import Model
 from xaibench.errors import InputError, describe
 from xaibench.modalities import modality_for
+from xaibench.modalities.table.modality import Tables
 
 Baseline = Tensor | float | str | None
 Features = Tensor | str | None
@@ -42,6 +43,8 @@ def make_batch(
     if x.ndim < 2 or not x.numel():
         raise InputError(f"inputs of shape {list(x.shape)} hold no batch of samples")
     x, kind = x.to(model.dtype), modality_for(x.ndim, modality)
+    if hasattr(inputs, "columns") and kind.name == "table":
+        kind = Tables(inputs.columns)
     if not (finite := x.flatten(1).isfinite().all(1)).all():
         raise InputError(f"inputs[{int((~finite).nonzero()[0])}] holds NaN or infinity")
 
@@ -113,4 +116,9 @@ def _feature_map(features: Tensor, x: Tensor) -> Tensor:
     features = features[(None,) * (x.ndim - features.ndim)]
     if (features.flatten(1).amax(1) < 0).any():
         raise InputError("features leaves a sample without any feature")
-    return renumber(features.expand(len(x), *features.shape[1:]))
+    features = renumber(features.expand(len(x), *features.shape[1:]))
+    if features.shape == x.shape == (len(x), int(features.max()) + 1):
+        # A score per feature has the shape of a map here, so both must be in one order.
+        places = torch.arange(x.shape[1], device=x.device)
+        return features.where(features.amax(1, keepdim=True) < places[-1], places)
+    return features

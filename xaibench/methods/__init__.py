@@ -6,6 +6,7 @@ from xaibench.methods import (  # noqa: F401
     cam,
     captum_methods,
     controls,
+    copula,
     erasure,
     gnn_explainer,
     gradients,
@@ -15,4 +16,5 @@ from xaibench.methods import (  # noqa: F401
     perturbation,
     shap_methods,
     shapley,
+    trees,
 )

@@ -48,6 +48,8 @@ def cam(probe: Probe) -> Tensor:
 def cam_layer(probe: Probe, name: str | None) -> str:
     """The named layer, or else the model's last one with positions that the output depends on."""
     grids = probe.anatomy.grids
+    if probe.x.ndim < 3:
+        raise NotApplicable("Grad-CAM needs a convolutional, patch or node layer over the model's only input")
     name = name or grids.last
     if name is None:
         raise NotApplicable("Grad-CAM needs a convolutional, patch or node layer with more than one position")

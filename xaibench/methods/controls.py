@@ -1,9 +1,14 @@
-"""Controls that ignore the model. A method that cannot beat them explains nothing."""
+"""Controls that ignore the model. A method that cannot beat `random` explains nothing."""
 
+from typing import Annotated
+
+import torch
+from annotated_types import Interval
 from torch import Tensor, nn
 
 from xaibench.core.probe import Probe
 from xaibench.core.registry import method
+from xaibench.core.truth import marked_features
 from xaibench.errors import NotApplicable
 
 
@@ -11,6 +16,13 @@ from xaibench.errors import NotApplicable
 def random(probe: Probe) -> Tensor:
     """The control: a uniform random score per feature."""
     return probe.noise("random")
+
+
+@method("true_map", classless=True)
+def true_map(probe: Probe, *, noise: Annotated[float, Interval(ge=0, le=1)] = 0.0) -> Tensor:
+    """The control for metrics: 1 on the marked features, mixed with a share of standard normal `noise`."""
+    normal = torch.special.ndtri(probe.noise("true_map").clamp(min=1e-12))
+    return (1 - noise) * marked_features(probe)[0] + noise * normal
 
 
 @method("edges")

@@ -42,7 +42,7 @@ def smoothgrad(probe: Probe, *, samples: Count = 32, noise: Annotated[float, Ge(
 
     def explain(one: Probe) -> Tensor:
         (generator,) = one.generators("smoothgrad")
-        deviation = noise * one.extent()
+        deviation = noise * one.batch.modality.extent(one.batch)
         total = torch.zeros_like(one.x[0])
         for part in slices(samples, one.engine.chunk):
             shifts = deviation * one.gaussian(generator, part.stop - part.start)

@@ -1,4 +1,6 @@
-"""Shapley values of the logit, with removed features filled as for every other perturbation."""
+"""Shapley values of the logit."""
+
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -7,7 +9,8 @@ from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
 from xaibench.core.promise import COMPLETE
 from xaibench.core.registry import method
-from xaibench.core.shapley import exact_shapley
+from xaibench.core.seeds import derive_seed
+from xaibench.core.shapley import exact_shapley, from_orders, within_budget
 
 
 @method("shapley_exact", perturbs=True, promise=COMPLETE)
@@ -21,16 +24,29 @@ def shapley_sampling(probe: Probe, *, orders: Count = 16) -> Tensor:
     """Each feature's mean gain as features are added in random orders, and in their reverses."""
 
     def explain(one: Probe) -> Tensor:
-        count, (generator,) = one.batch.width, one.generators("shapley_sampling")
-        total, sizes = one.x.new_zeros(count), torch.arange(count + 1)[:, None]
-        at_once = 2 * max(1, one.engine.chunk // count)
-        for start in range(0, orders, at_once):
-            drawn = [torch.randperm(count, generator=generator) for _ in range(at_once // 2)]
-            turns = torch.stack([own for forward in drawn for own in (forward, count - 1 - forward)])[
-                : orders - start
-            ]
-            logits = one.masked((turns[:, None] < sizes).reshape(1, -1, count)).reshape(len(turns), -1)
-            total += logits.diff(dim=1).gather(1, turns.to(logits.device)).sum(0)
-        return total / orders
+        (generator,) = one.generators("shapley_sampling")
+        return from_orders(
+            lambda keep: one.masked(keep[None])[0], one.batch.width, orders, generator, one.engine.chunk
+        )
 
     return probe.per_sample(explain)
+
+
+@method("shapley_regression")
+def shapley_regression(probe: Probe, *, fits: Count = 256) -> Tensor:
+    """Shapley values of models that are trained again on subsets of the columns: all, or about `fits`."""
+    rows = torch.arange(len(probe), device=probe.x.device)
+
+    def output(keep: Tensor) -> Tensor:
+        module = probe.engine.once(
+            ("retrained", *keep.tolist()), partial(probe.model.retrained, keep, probe.seed)
+        )
+        probe.count(forward=len(probe))
+        x = probe.batch.mask(rows, keep.to(rows.device).expand(len(probe), -1))
+        return module(x, {}).gather(1, probe.target[:, None])
+
+    # All samples share the subsets, and so the models.
+    generator = torch.Generator().manual_seed(derive_seed(probe.seed, "shapley_regression"))
+    return within_budget(
+        lambda subsets: torch.cat(list(map(output, subsets)), dim=1), probe.batch.width, fits, generator
+    )

@@ -1,3 +1,14 @@
 """Metrics. Importing this package registers them."""
 
-from xaibench.metrics import drops, fidelity, runtime, salient, sanity, steadiness, swap, top_share, truth  # noqa: F401
+from xaibench.metrics import (  # noqa: F401
+    axioms,
+    drops,
+    fidelity,
+    runtime,
+    salient,
+    sanity,
+    steadiness,
+    swap,
+    top_share,
+    truth,
+)

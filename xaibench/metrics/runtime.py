@@ -4,6 +4,7 @@ import statistics
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,14 +19,15 @@ from xaibench.core.registry import metric
 from xaibench.kernels import replay
 
 ENOUGH_SECONDS = 0.5  # a run this long needs no repeats to be steady
+_column = partial(Column, role="cost")
 COLUMNS = {
-    "seconds": Column("lower", "Seconds to explain one sample alone, once warmed up."),
-    "peak_memory": Column(
+    "seconds": _column("lower", "Seconds to explain one sample alone, once warmed up."),
+    "peak_memory": _column(
         "lower", "Most tensor memory held at once, beyond the model, in MiB.", headline=False
     ),
-    "forward_passes": Column("lower", "Forward passes per sample.", headline=False),
-    "backward_passes": Column("lower", "Backward passes per sample.", headline=False),
-    "setup_seconds": Column(None, "One-off seconds to prepare the model for the method.", headline=False),
+    "forward_passes": _column("lower", "Forward passes per sample.", headline=False),
+    "backward_passes": _column("lower", "Backward passes per sample.", headline=False),
+    "setup_seconds": _column(None, "One-off seconds to prepare the model for the method.", headline=False),
 }
 
 

@@ -27,7 +27,7 @@ def max_sensitivity(
     """max ||a(x + d) - a(x)|| / ||a(x)||, for uniform d within `radius` times the sample's range."""
     ones = [probe.take([row]) for row in range(len(probe))]
     generators, changes = probe.generators("max_sensitivity"), []
-    reaches = [radius * one.extent() for one in ones]
+    reaches = [radius * one.batch.modality.extent(one.batch) for one in ones]
     for _ in range(draws):
         # The error function turns normal noise into uniform noise in (-1, 1), and leaves padding at 0.
         parts = zip(ones, generators, reaches, strict=True)

@@ -7,7 +7,7 @@ from xaibench.core.measure import Column, Measure
 from xaibench.core.probe import Probe
 from xaibench.core.registry import metric
 from xaibench.core.shapley import exact_shapley
-from xaibench.errors import NotApplicable
+from xaibench.core.truth import marked_features
 from xaibench.metrics.order import places
 
 UNDEFINED = "its truth is missing, marks no feature or all, or is for another class than the explained one"
@@ -17,13 +17,15 @@ UNDEFINED = "its truth is missing, marks no feature or all, or is for another cl
     "auprc",
     columns={
         "auprc": Column(
-            "higher", "Average precision against the marked features; chance is about their share."
+            "higher",
+            "Average precision against the marked features; chance is about their share.",
+            role="truth",
         )
     },
 )
 def auprc(probe: Probe, scores: Tensor) -> Measure:
     """The mean, over the marked features, of the precision among all that score at least as high."""
-    marked, defined = _marked(probe)
+    marked, defined = marked_features(probe)
     falling, order = (-scores).masked_fill(~probe.batch.present, torch.inf).sort(dim=1)
     hits, at_least = marked.gather(1, order).double(), torch.searchsorted(falling, falling, right=True)
     values = (hits * hits.cumsum(1).gather(1, at_least - 1) / at_least).sum(1) / hits.sum(1)
@@ -33,12 +35,14 @@ def auprc(probe: Probe, scores: Tensor) -> Measure:
 @metric(
     "auroc",
     columns={
-        "auroc": Column("higher", "How often a marked feature outscores an unmarked one; chance is 0.5.")
+        "auroc": Column(
+            "higher", "How often a marked feature outscores an unmarked one; chance is 0.5.", role="truth"
+        )
     },
 )
 def auroc(probe: Probe, scores: Tensor) -> Measure:
     """The share of pairs of a marked and an unmarked feature in the right order; a tie counts half."""
-    marked, defined = _marked(probe)
+    marked, defined = marked_features(probe)
     unmarked = probe.batch.present & ~marked
     rising, scores = scores.masked_fill(~unmarked, torch.inf).sort(dim=1).values, scores.contiguous()
     twice_beaten = torch.searchsorted(rising, scores) + torch.searchsorted(rising, scores, right=True)
@@ -49,13 +53,13 @@ def auroc(probe: Probe, scores: Tensor) -> Measure:
 @metric(
     "pointing_game",
     columns={
-        "pointing_game": Column("higher", "How often the top feature is a marked one."),
+        "pointing_game": Column("higher", "How often the top feature is a marked one.", role="truth"),
         "marked_share": Column(None, "Share of the features that are marked: the chance of pointing at one."),
     },
 )
 def pointing_game(probe: Probe, scores: Tensor) -> dict[str, Measure]:
     """The share of marked features among those with the highest score."""
-    marked, defined = _marked(probe)
+    marked, defined = marked_features(probe)
     scores = scores.masked_fill(~probe.batch.present, -torch.inf)
     top = scores == scores.amax(1, keepdim=True)
     hits, chance = (top & marked).sum(1).double() / top.sum(1), marked.sum(1).double() / probe.batch.counts
@@ -65,11 +69,13 @@ def pointing_game(probe: Probe, scores: Tensor) -> dict[str, Measure]:
 
 @metric(
     "mass_accuracy",
-    columns={"mass_accuracy": Column("higher", "Share of the absolute scores on marked features.")},
+    columns={
+        "mass_accuracy": Column("higher", "Share of the absolute scores on marked features.", role="truth")
+    },
 )
 def mass_accuracy(probe: Probe, scores: Tensor) -> Measure:
     """The marked features' share of the summed absolute scores."""
-    (marked, defined), mass = _marked(probe), scores.abs().double()
+    (marked, defined), mass = marked_features(probe), scores.abs().double()
     return Measure(
         ((mass * marked).sum(1) / mass.sum(1)).where(defined, torch.nan), f"{UNDEFINED}; or every score is 0"
     )
@@ -77,11 +83,13 @@ def mass_accuracy(probe: Probe, scores: Tensor) -> Measure:
 
 @metric(
     "rank_accuracy",
-    columns={"rank_accuracy": Column("higher", "Share of the marked features that rank first.")},
+    columns={
+        "rank_accuracy": Column("higher", "Share of the marked features that rank first.", role="truth")
+    },
 )
 def rank_accuracy(probe: Probe, scores: Tensor) -> Measure:
     """With K marked features, the share of them among the K with the highest scores."""
-    marked, defined = _marked(probe)
+    marked, defined = marked_features(probe)
     hits = marked & (places(probe, scores) < marked.sum(1, keepdim=True))
     return Measure((hits.sum(1).double() / marked.sum(1)).where(defined, torch.nan), UNDEFINED)
 
@@ -94,14 +102,3 @@ def shapley_error(probe: Probe, scores: Tensor) -> Measure:
     """||scores - exact Shapley values|| / ||exact Shapley values||, for up to 14 features."""
     exact = exact_shapley(probe)
     return Measure((scores - exact).norm(dim=1) / exact.norm(dim=1), "every Shapley value is 0")
-
-
-def _marked(probe: Probe) -> tuple[Tensor, Tensor]:
-    """The features that are known to matter, and the samples for which that says anything."""
-    batch = probe.batch
-    if batch.truth is None:
-        raise NotApplicable("the sample has no known truth, such as a rationale or marked nodes")
-    share = batch.pool(batch.truth.to(probe.x).expand_as(probe.x)) / batch.pool(torch.ones_like(probe.x))
-    marked = (share >= 0.5) & batch.present
-    defined = marked.any(1) & (marked.sum(1) < batch.counts)
-    return marked, defined if batch.labels is None else defined & (batch.labels == probe.target)

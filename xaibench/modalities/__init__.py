@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from xaibench.core.batch import Modality
 from xaibench.core.data import Classifier, Sample, Text
 from xaibench.core.model import Model
+from xaibench.core.rows import Row
 from xaibench.errors import InputError, unknown
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.content import is_graph
@@ -18,7 +19,9 @@ from xaibench.modalities.hub import from_hugging_face
 from xaibench.modalities.image import Images
 from xaibench.modalities.image.encoder import ImageEncoder
 from xaibench.modalities.image.models import from_timm, from_torchvision
-from xaibench.modalities.table import Tables
+from xaibench.modalities.joint.encoder import JointEncoder
+from xaibench.modalities.table.encoder import TableEncoder
+from xaibench.modalities.table.modality import Tables
 from xaibench.modalities.text.encoder import TextEncoder
 
 MODALITIES: dict[str, Modality] = {modality.name: modality for modality in (Images(), Tables())}
@@ -31,13 +34,21 @@ SOURCES: dict[str, Callable[..., Classifier]] = {
 
 def encoder_for(
     samples: Sequence[Sample],
+    reference: Sequence[Sample],
     classifier: Classifier,
     device: torch.device,
     precision: Precision,
     seed: int,
     say: Callable[[str], None],
 ) -> Encoder:
+    """The `reference` samples are the training split, or without one, all."""
     sample, reads_texts = samples[0], classifier.tokenizer is not None
+    if isinstance(sample.data, Row) and not reads_texts:
+        return TableEncoder(classifier, samples, reference, device, precision)
+    if not isinstance(classifier.module, nn.Module):
+        raise InputError("an estimator or a function is explained on tables only; others need an nn.Module")
+    if isinstance(sample.data, dict):
+        return JointEncoder(classifier, sample, device, precision, seed)
     if isinstance(sample.data, Text) and (reads_texts or not reads_graphs(classifier.module)):
         return TextEncoder(classifier, device, precision)
     if reads_texts:

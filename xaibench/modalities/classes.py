@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from xaibench.core.data import Label
 from xaibench.errors import InputError, unknown
 from xaibench.modalities.image.models import imagenet_classes
 
@@ -11,8 +12,8 @@ HINT = "To run without labels, set `labels: false` on the data set"
 
 
 def class_indices(
-    labels: set[str | int], names: Sequence[str] | None, outputs: int, say: Callable[[str], None] = print
-) -> dict[str | int, int]:
+    labels: set[Label], names: Sequence[str] | None, outputs: int, say: Callable[[str], None] = print
+) -> dict[Label, int]:
     """Each label's index among the outputs; empty if the labels have nothing to do with the model."""
     if all(isinstance(label, int) for label in labels):
         return _in_range({label: int(label) for label in labels}, outputs)
@@ -73,7 +74,7 @@ def _index(names: Sequence[str]) -> dict[str, set[int]]:
     return dict(other | main)
 
 
-def _in_range(indices: dict[str | int, int], outputs: int) -> dict[str | int, int]:
+def _in_range(indices: dict[Label, int], outputs: int) -> dict[Label, int]:
     for label, index in indices.items():
         if not 0 <= index < outputs:
             raise InputError(

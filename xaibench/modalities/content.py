@@ -5,18 +5,28 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from xaibench.core.data import Sample, Text
 from xaibench.core.digest import digest
+from xaibench.core.rows import Row
+from xaibench.errors import InputError
 from xaibench.modalities.graph.graphs import Graph, is_pyg
 from xaibench.modalities.graph.molecules import Molecule, parse
 from xaibench.modalities.image.files import read_image
+from xaibench.modalities.image.marks import read_marks
+from xaibench.modalities.table.files import find_column
 from xaibench.modalities.text.tokens import check_text
 
 
 def content_digest(data: Any) -> str:
     """Changes with anything that could change a result. Raises for a file or text that cannot be read."""
+    if isinstance(data, dict):
+        return digest([(key, content_digest(getattr(part, "value", part))) for key, part in data.items()])
+    if isinstance(data, Row):
+        return data.table.contents[data.position]
     if isinstance(data, Text):
         check_text(data)
         return digest(data)
@@ -32,9 +42,33 @@ def content_digest(data: Any) -> str:
     return hashlib.sha256(Path(data).read_bytes()).hexdigest()
 
 
+def truth_digest(sample: Sample) -> str | None:
+    """Likewise for what is known to matter."""
+    data, truth = sample.data, sample.truth
+    if truth is None:
+        return None
+    if isinstance(data, dict):
+        if not isinstance(truth, dict) or truth.keys() - data.keys():
+            raise InputError("its truth must be a dict with some of its inputs' names")
+        return digest(
+            [(key, truth_digest(Sample(sample.id, data[key], truth=own))) for key, own in truth.items()]
+        )
+    if isinstance(data, Path | str):
+        return digest(np.asarray(read_marks(Path(data), truth)))
+    if isinstance(data, Row):
+        return digest(sorted(str(find_column(data.table.frame, name)) for name in truth))
+    if not isinstance(data, Tensor):
+        raise InputError("a text's truth is its `rationale`, and a graph's its marked nodes")
+    return digest(torch.as_tensor(truth).expand_as(data))
+
+
 def identity(sample: Sample) -> Hashable:
     """Equal for samples that a model could not tell apart."""
     data = sample.data
+    if isinstance(data, dict):
+        return tuple(identity(Sample(sample.id, part)) for part in data.values())
+    if isinstance(data, Row):  # equal rows are common, and are different cases
+        return sample.id, data.table.numbers[data.position]
     if isinstance(data, Text):
         return "".join(data.whole.casefold().split())
     if isinstance(data, Molecule):

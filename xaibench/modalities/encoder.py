@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xaibench.core.batch import Batch, Modality
-from xaibench.core.data import Sample, TrainingSet
+from xaibench.core.data import Label, Sample, TrainingSet
 from xaibench.core.model import Model
 from xaibench.core.seeds import derive_seed
 
@@ -22,11 +22,15 @@ class Encoder:
 
     def encode(self, samples: Sequence[Sample]) -> Batch:
         """Its baseline and features are yet to be chosen."""
-        return self._batch(samples, torch.stack(list(map(self._tensor, samples))))
+        x, truth = torch.stack(list(map(self._tensor, samples))), None
+        if any(sample.truth is not None for sample in samples):
+            marks = (torch.tensor(torch.nan) if s.truth is None else self._truth(s).float() for s in samples)
+            truth = torch.stack([own.to(self.model.device).expand_as(x[0]) for own in marks])
+        return self._batch(samples, x, truth=truth)
 
-    def example(self, first: Sample) -> Sample:
+    def example(self, samples: Sequence[Sample]) -> Sample:
         """The sample on which the model is examined."""
-        return first
+        return samples[0]
 
     def can_read(self, sample: Sample) -> bool:
         return True
@@ -47,13 +51,17 @@ class Encoder:
         """What a reader of the results should know about these samples' encoding."""
         return {}
 
-    def references(self, training: TrainingSet, samples: Sequence[Sample]) -> dict[str, list[str | int]]:
+    def references(self, training: TrainingSet, samples: Sequence[Sample]) -> dict[str, list[Label]]:
         """The labels that simple classifiers, by name, give these samples."""
         return {}
 
     def _tensor(self, sample: Sample) -> Tensor:
         assert isinstance(sample.data, Tensor)
         return sample.data
+
+    def _truth(self, sample: Sample) -> Tensor:
+        """It broadcasts to the sample's tensor."""
+        return torch.as_tensor(sample.truth) > 0
 
     def _batch(self, samples: Sequence[Sample], x: Tensor, **more: Any) -> Batch:
         x, ids = x.detach().to(self.model.device, self.model.dtype), [sample.id for sample in samples]

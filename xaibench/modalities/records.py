@@ -89,10 +89,10 @@ def _delimited(
     path: Path, content: str, required: Sequence[str], optional: Sequence[str], prose: bool
 ) -> list[Record]:
     line, header, separator = _find_header(path, content, required)
-    names = [_plain(cell) for cell in header]
-    columns = {name: names.index(_plain(name)) for name in (*required, *optional) if _plain(name) in names}
+    names = [plain(cell) for cell in header]
+    columns = {name: names.index(plain(name)) for name in (*required, *optional) if plain(name) in names}
     for name in columns:
-        if names.count(_plain(name)) > 1:
+        if names.count(plain(name)) > 1:
             raise InputError(f"{path}:{line}: the header repeats {name!r}")
     records = []
     for start, row in _body(path, content, separator, line, len(header), prose):
@@ -107,8 +107,10 @@ def _delimited(
 
 def _find_header(path: Path, content: str, required: Sequence[str]) -> tuple[int, list[str], str]:
     """The first row that names the required columns, under the separator that gives it most cells."""
-    tops = [(*row, sep) for sep in SEPARATORS for row in islice(_rows(path, content, sep), HEADER_WITHIN)]
-    headers = [top for top in tops if set(map(_plain, required)) <= set(map(_plain, top[1]))]
+    tops = [
+        (*row, sep) for sep in SEPARATORS for row in islice(delimited_rows(path, content, sep), HEADER_WITHIN)
+    ]
+    headers = [top for top in tops if set(map(plain, required)) <= set(map(plain, top[1]))]
     if headers:
         return min(headers, key=lambda top: (top[0], -len(top[1])))
     wanted = " and ".join(map(repr, required))
@@ -117,9 +119,9 @@ def _find_header(path: Path, content: str, required: Sequence[str]) -> tuple[int
     # The likeliest header names most of what is wanted, has most short cells, and comes first.
     cells = max(
         ([cell for cell in row if 0 < len(cell) < 40] for _, row, _ in sorted(tops)),
-        key=lambda row: (len(set(map(_plain, required)) & set(map(_plain, row))), len(row)),
+        key=lambda row: (len(set(map(plain, required)) & set(map(plain, row))), len(row)),
     )
-    missing = next((name for name in required if _plain(name) not in map(_plain, cells)), required[0])
+    missing = next((name for name in required if plain(name) not in map(plain, cells)), required[0])
     raise MissingColumn(
         f"{path}: no header row names the columns {wanted}: {unknown('column', missing, cells)}", missing
     )
@@ -129,7 +131,7 @@ def _body(
     path: Path, content: str, separator: str, header: int, width: int, strict: bool
 ) -> list[tuple[int, list[str]]]:
     def read(**dialect: Any) -> list[tuple[int, list[str]]]:
-        return [row for row in _rows(path, content, separator, **dialect) if row[0] > header]
+        return [row for row in delimited_rows(path, content, separator, **dialect) if row[0] > header]
 
     # Many tab-separated corpora quote nothing, so that a quotation mark opens no cell.
     literal = read(quoting=csv.QUOTE_NONE) if separator == "\t" else []
@@ -143,7 +145,8 @@ def _body(
     return literal if whole_lines and width > 1 and len(quoted) < len(literal) else quoted
 
 
-def _rows(path: Path, content: str, separator: str, **dialect: Any) -> _Rows:
+def delimited_rows(path: Path, content: str, separator: str, **dialect: Any) -> _Rows:
+    """Those that hold anything, each with the line on which it starts."""
     # Strict reading refuses the spaces that people type between a closing quote and the line's end.
     lines = (line.rstrip(" \n") + "\n" for line in io.StringIO(content))
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect), 1
@@ -169,23 +172,23 @@ def _json_lines(path: Path, content: str, required: Sequence[str], optional: Seq
                     f"{path}:{number}: each line must be one JSON object ({error}); {AS_LINES}"
                 ) from error
     keys = dict.fromkeys(key for fields in objects.values() for key in fields)
-    known = set(map(_plain, keys))
+    known = set(map(plain, keys))
     for name in required:
-        if _plain(name) not in known:
+        if plain(name) not in known:
             raise MissingColumn(f"{path}: {unknown('key', name, keys)}", name)
-    names = [name for name in (*required, *optional) if _plain(name) in known]
+    names = [name for name in (*required, *optional) if plain(name) in known]
     records = []
     for number, fields in objects.items():
         for key, value in fields.items():
             nested = isinstance(value, dict) or (
                 isinstance(value, list) and any(isinstance(v, str) for v in value)
             )
-            if nested and _plain(key) in map(_plain, names):
+            if nested and plain(key) in map(plain, names):
                 raise InputError(
                     f"{path}:{number}: {key!r} holds a {type(value).__name__}, not one value; {AS_LINES}"
                 )
-        cells = {_plain(key): "" if value is None else str(value).strip() for key, value in fields.items()}
-        records.append((number, {name: cells.get(_plain(name), "") for name in names}))
+        cells = {plain(key): "" if value is None else str(value).strip() for key, value in fields.items()}
+        records.append((number, {name: cells.get(plain(name), "") for name in names}))
     return records
 
 
@@ -198,5 +201,6 @@ def _any_cell_size(size: int) -> Iterator[None]:
         csv.field_size_limit(usual)
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
+    """A column's name, whatever its case and punctuation."""
     return "".join(filter(str.isalnum, name.casefold()))

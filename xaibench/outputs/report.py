@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from xaibench.core.batch import Picture
 from xaibench.core.files import replacing
-from xaibench.harness.result import Result
-from xaibench.outputs.summary import LEGEND, heading, merits, summarise
+from xaibench.harness.result import OVERVIEW, Result
+from xaibench.outputs.summary import JUDGEMENT, LEGEND, heading, judged, merits, summarise
 from xaibench.outputs.words import as_html
 
 
@@ -19,8 +19,8 @@ def write_report(result: Result, path: Path) -> None:
         {
             "facts": facts,
             "summary": summarise(facts, board),
-            "samples": list(board.pictures["sample"].unique()),
-            "texts": board.pictures["words"].notna().any(),
+            "samples": board.pictured,
+            "overviews": list(board.pictures.loc[board.pictures["sample"] == OVERVIEW, "method"]),
             "picture": board.picture,
             "predicted": dict(
                 zip(board.predictions["sample"], board.predictions["predicted_name"], strict=True)
@@ -36,6 +36,8 @@ def write_report(result: Result, path: Path) -> None:
         heading=heading,
         merits=merits,
         legend=LEGEND,
+        judged=judged(result).fillna("") if len(result.judgement) else None,
+        judgement=JUDGEMENT.format(*result.judgement["truth"][:1], ""),
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8")

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from xaibench.core.measure import Column
+from xaibench.core.measure import VIOLATED, Column
+from xaibench.harness.judgement import relies_on_truth
 from xaibench.harness.ranking import verdict
 from xaibench.harness.result import Result
 from xaibench.harness.selection import grouped
@@ -15,6 +16,10 @@ ARROWS = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}
 LEGEND = (
     "Means with 95% intervals; ↑ higher or ↓ lower is better. "
     "#: rank, shared unless a paired test separates two methods. n: fewer samples were scored."
+)
+JUDGEMENT = (
+    "Which metric agrees with the known truth? Kendall's tau between its order of methods and {}'s. "
+    "In brackets: at how many steps it gets worse as the true map turns into noise."
 )
 
 
@@ -33,17 +38,20 @@ class Summary:
     rows: dict[str, dict[str, Figure]]  # by method, best first, then by metric
     flags: dict[str, str]
     remarks: list[str]
+    counterexamples: dict[tuple[str, str], str]  # by method and axiom
 
     def name(self, method: str) -> str:
         return f"{method} †" if method in self.flags else method
 
 
 def heading(name: str, column: Column) -> str:
-    return name + ARROWS[column.direction]
+    return name if column.role == "axiom" else name + ARROWS[column.direction]
 
 
 def merits(figures: dict[str, Any]) -> str:
-    """A classifier's accuracy, and its AUC if it has one."""
+    """A classifier's accuracy, and its AUC if it has one; or a regression's error."""
+    if "rmse" in figures:
+        return f"RMSE {figures['rmse']:.4g}" + ("" if figures["r2"] is None else f" (R² {figures['r2']:.3f})")
     return f"{figures['accuracy']:.1%}" + (
         "" if figures.get("auc") is None else f" (AUC {figures['auc']:.3f})"
     )
@@ -54,28 +62,68 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
     title = (
         f"{facts['dataset']} · {facts['model']} · {facts['samples']} sample{'s' * (facts['samples'] != 1)}"
     )
+    if all(column.role == "axiom" for column in columns.values()):
+        title = title.rpartition(" · ")[0]
     if facts["accuracy"] is not None:
         title += f" · accuracy {facts['accuracy']:.1%}"
     if quality := facts["quality"]:
         accuracies = (f"{name} {merits(figures)}" for name, figures in quality["classifiers"].items())
-        title += f" · on all {quality['test']} test samples: {', '.join(accuracies)}"
+        title += f" · on {quality['test']} test samples: {', '.join(accuracies)}"
     first, column = next(iter(columns.items()))
     order = table[table["metric"] == first].sort_values(
         ["rank", "mean"], ascending=[True, column.direction == "lower"]
     )
+    if column.role == "axiom":  # most kept first
+        kept = table[table["metric"].map(lambda name: columns[name].role == "axiom")].groupby("method")[
+            "mean"
+        ]
+        order = order.sort_values(
+            "method", key=lambda names: names.map(-kept.sum(min_count=1)), kind="stable"
+        )
     rows: dict[str, dict[str, Figure]] = {method: {} for method in order["method"]}
     for metric, part in table.groupby("metric", sort=False):
         separated = part["rank"].nunique() > 1
         for _, row in part.iterrows():
             rows[row["method"]][metric] = _figure(row, columns[metric], facts["samples"], separated)
+    violated = board.scores["status"].str.startswith(VIOLATED)
     flags = {method: flag for method, flag in zip(order["method"], order["flag"], strict=True) if flag}
-    remarks = [f"† {method}: {flag}" for method, flag in flags.items()] + _remarks(facts, board.scores)
-    return Summary(title, columns, rows, flags, remarks)
+    remarks = [f"† {method}: {flag}" for method, flag in flags.items()] + _remarks(
+        facts, board.scores[~violated]
+    )
+    counterexamples = board.scores.loc[violated, ["method", "metric", "status"]]
+    found = {
+        (method, axiom): text.removeprefix(VIOLATED) for method, axiom, text in counterexamples.to_numpy()
+    }
+    return Summary(title, columns, rows, flags, remarks, found)
+
+
+def judged(result: Result) -> pd.DataFrame:
+    """A row per metric, best first, and a column per board."""
+    table = result.judgement
+    cells = [
+        " ".join(
+            [
+                "n/a" if pd.isna(row.agreement) else f"{row.agreement:+z.2f}",
+                f"({row.falls}/{row.steps})" * bool(row.steps),
+            ]
+        ).strip()
+        for row in table.itertuples()
+    ]
+    boards = (
+        table["dataset"]
+        if table.groupby("dataset")["model"].nunique().max() == 1
+        else table["dataset"] + " · " + table["model"]
+    )
+    means = table.groupby("metric")["agreement"].mean().sort_values(ascending=False)
+    shown = table.assign(board=boards, cell=cells).pivot(index="metric", columns="board", values="cell")
+    return shown.loc[means.index, boards.unique()].assign(mean=means.map("{:+z.2f}".format)).reset_index()
 
 
 def _figure(row: pd.Series, column: Column, samples: int, separated: bool) -> Figure:
     if not row["n"]:
         return Figure("n/a", "", "", best=False)
+    if column.role == "axiom":
+        return Figure(verdict(row, column), "", "", best=row["mean"] == 1)
     ranked = pd.notna(row["rank"])
     standing = [
         f"#{row['rank']}" if ranked else verdict(row, column),
@@ -95,6 +143,12 @@ def _number(value: float) -> str:
 
 def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
     remarks = [f"Left out {which}: {reason}" for which, reason in grouped(facts["left_out"])]
+    if check := facts["reliance"]:
+        remarks.append(
+            f"The model {'relies' if relies_on_truth(facts) else 'does not clearly rely'} on the marked "
+            f"features: without them {check['without_marked']:.0%} of {check['samples']} samples keep their "
+            f"class, and without as many others {check['without_others']:.0%}"
+        )
     if facts.get("truncated"):
         remarks.append(
             f"{facts['truncated']} of {facts['samples']} samples were cut at {facts['max_tokens']} tokens"
@@ -110,11 +164,10 @@ def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
     for (method, status), rows in scores[scores["status"] != "ok"].groupby(["method", "status"], sort=False):
         metrics = rows["metric"].unique()
         where = "all metrics" if len(metrics) == scores["metric"].nunique() else ", ".join(metrics)
-        methods[f"{rows['sample'].nunique()} of {facts['samples']} samples ({where}): {status}"].append(
-            method
-        )
+        share = f", {rows['sample'].nunique()} of {facts['samples']} samples" * (facts["samples"] > 1)
+        methods[f"{share} ({where}): {status}"].append(method)
     everyone = scores["method"].nunique()
     return remarks + [
-        f"{'every method' if len(names) == everyone > 2 else ', '.join(names)}, {remark}"
+        f"{'every method' if len(names) == everyone > 2 else ', '.join(names)}{remark}"
         for remark, names in methods.items()
     ]

@@ -12,7 +12,7 @@ from rich.text import Text
 from xaibench.harness.gallery import Panel
 from xaibench.harness.result import Result
 from xaibench.harness.sweep import Progress
-from xaibench.outputs.summary import LEGEND, Summary, heading, summarise
+from xaibench.outputs.summary import JUDGEMENT, LEGEND, Summary, heading, judged, summarise
 from xaibench.outputs.words import for_terminal
 
 MOST_REMARKS = 20
@@ -68,12 +68,20 @@ def show(result: Result) -> None:
             console.print(Text(remark, style="red" if "): failed" in remark else "yellow"), soft_wrap=True)
         if len(summary.remarks) > MOST_REMARKS:
             console.print(f"The report has {len(summary.remarks) - MOST_REMARKS} more remarks.")
+        if summary.counterexamples:
+            console.print(
+                f"The report has a counterexample for each of the {len(summary.counterexamples)} failures."
+            )
         cached = [method for method in summary.rows if method not in facts["computed"]]
         if cached:
             console.print(
                 Text(f"Computed: {', '.join(facts['computed']) or 'nothing'}; the rest was stored.")
             )
-    console.print(Text(LEGEND, style="dim"))
+    if any(column.role != "axiom" for column in result.columns.values()):
+        console.print(Text(LEGEND, style="dim"))
+    if len(result.judgement):
+        console.print(Text(f"\n{JUDGEMENT.format(result.judgement['truth'].iloc[0])}", style="bold"))
+        show_table(judged(result))
 
 
 def show_texts(rows: list[list[Panel]]) -> None:

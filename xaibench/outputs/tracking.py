@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from xaibench.core.digest import digest
-from xaibench.harness.result import Result
+from xaibench.harness.result import OVERVIEW, Result
 from xaibench.outputs.server import UI_ADDRESS, artifact_uri, follow_move, quiet_mlflow, tracking_uri
 from xaibench.outputs.words import as_page
 
@@ -88,7 +88,7 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
     if facts["accuracy"] is not None:
         metrics.append(("model_accuracy", facts["accuracy"], 0))
     for name, figures in (facts["quality"] or {}).get("classifiers", {}).items():
-        known = (figure for figure in ("accuracy", "auc") if figures.get(figure) is not None)
+        known = (figure for figure in ("accuracy", "auc", "rmse", "r2") if figures.get(figure) is not None)
         metrics += [(f"{name.replace(' ', '_')}_test_{figure}", figures[figure], 0) for figure in known]
     statuses = board.scores.loc[board.scores["method"] == label, "status"]
     parameters: dict[str, Any] = {
@@ -128,11 +128,13 @@ def _content(facts: dict[str, Any], board: Result, method: dict[str, Any]) -> di
 
 def _files(facts: dict[str, Any], board: Result, label: str) -> Iterator[tuple[str, bytes]]:
     for folder, owner in (("inputs", ""), ("heatmaps", label)):
-        for index, sample in enumerate(board.pictures["sample"].unique()):
+        for index, sample in enumerate(board.pictured):
             if isinstance(picture := board.picture(owner, sample), bytes):
                 yield f"{folder}/{index}.png", picture
             elif picture:
                 yield f"{folder}/{index}.html", as_page(picture)
+    if isinstance(overview := board.picture(label, OVERVIEW), bytes):
+        yield "heatmaps/beeswarm.png", overview
     if facts["quality"]:
         yield "model_quality.json", json.dumps(facts["quality"], indent=1).encode()
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 from torch import Tensor
 
 from xaibench.core.probe import Probe
+from xaibench.modalities.canvas import shade
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 Pieces = list[tuple[str, float | None]]
-FOR, AGAINST = (214, 96, 77), (67, 147, 195)
 LINE_CHARACTERS, FONT_POINTS = 100, 9
 
 
@@ -101,10 +101,7 @@ def _coloured(pieces: Pieces) -> Iterator[tuple[str, float | None, str | None]]:
         if score is None:
             yield text, None, None
         else:
-            shade = (
-                round(255 + (full - 255) * abs(score) / limit) for full in (FOR if score > 0 else AGAINST)
-            )
-            yield text, score, f"#{bytes(shade).hex()}"
+            yield text, score, f"#{bytes(shade(score / limit)).hex()}"
 
 
 def _printable(text: str) -> str:

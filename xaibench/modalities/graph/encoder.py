@@ -109,7 +109,7 @@ class GraphEncoder(Encoder):
         own = self.feed.categories.by_column(own) if self.feed.categories else own
         return own[:, 0] if graph.flat else own
 
-    def example(self, first: Sample) -> Sample:
+    def example(self, samples: Sequence[Sample]) -> Sample:
         return self._example
 
     def can_read(self, sample: Sample) -> bool:

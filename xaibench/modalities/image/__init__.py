@@ -11,11 +11,11 @@ from xaibench.core.seeds import derive_seed
 from xaibench.errors import InputError, unknown
 from xaibench.kernels.blocks import take
 from xaibench.kernels.capture import Context
-from xaibench.modalities.image import datasets
+from xaibench.modalities.image import convnet, datasets, shapes
 from xaibench.modalities.image.draw import heatmap, picture
 from xaibench.modalities.image.road import impute
 
-__all__ = ["Images", "datasets"]
+__all__ = ["Images", "convnet", "datasets", "shapes"]
 
 MOST_PERTURBED_FEATURES = 1024
 COARSE_GRID = 14

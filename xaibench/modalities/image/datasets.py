@@ -1,22 +1,26 @@
 """Image data sets."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
 from xaibench.core.data import Sample
 from xaibench.core.registry import dataset
 from xaibench.errors import InputError
 from xaibench.modalities.image.files import image_files
+from xaibench.modalities.image.marks import box_files, key_of, mask_files
 from xaibench.modalities.records import read_pairs
 
 WNID = re.compile(r"n\d{8}", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"\d+([.,]00?)?|\d([.,]\d+)?[eE]\+?0?\d")  # as spreadsheets write them
 SOLUTION = "LOC_val_solution.csv"
 VALIDATION_FOLDERS = ["val", "validation", "ILSVRC/Data/CLS-LOC/val", "ILSVRC2012_img_val", "."]
+BOXES = ["localization.txt", SOLUTION, "ILSVRC/Annotations/CLS-LOC/val", "Annotations/CLS-LOC/val"]
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 PHOTOS = {
     "skimage.data": "chelsea.png coffee.png rocket.jpg astronaut.png motorcycle_left.png camera.png",
@@ -41,6 +45,19 @@ def imagenet(folder: Path) -> list[Sample]:
     )
 
 
+@dataset("imagenet_loc")
+def imagenet_loc(folder: Path, *, boxes: Path | None = None) -> list[Sample]:
+    """ImageNet with its boxes as known truth: ILSVRC's XML files, Kaggle's CSV or a localization.txt."""
+    samples = imagenet(folder)
+    places = (place / name for place in [folder, *folder.resolve().parents][:5] for name in BOXES)
+    source = boxes or next(filter(Path.exists, places), None)
+    if source is None:
+        raise InputError(
+            f"{folder} has no boxes: name their file or folder as `boxes`, or add one of {', '.join(BOXES)}"
+        )
+    return _marked(samples, source, box_files(source))
+
+
 def _flat_imagenet(images: Path) -> list[Sample]:
     # Kaggle's archive keeps the file four folders above the images.
     solutions = (folder / SOLUTION for folder in [images, *images.resolve().parents][:5])
@@ -61,11 +78,56 @@ def image_folder(
     file_column: str = "file",
     label_column: str = "label",
     first_label: Literal[0, 1] | None = None,
+    boxes: Path | None = None,
+    masks: Path | None = None,
 ) -> list[Sample]:
     """Any images. Labels are the names of their subfolders, a CSV file's column, or `false` for none."""
-    ids = {path: path.relative_to(folder).as_posix() for path in image_files(folder)}
-    if not ids:
+    if boxes and masks:
+        raise InputError("give either `boxes` or `masks`")
+    if masks and (not masks.is_dir() or folder.resolve().is_relative_to(masks)):
+        raise InputError(f"masks must be a folder of their own, and {masks} is none")
+    paths = [path for path in image_files(folder) if not (masks and path.resolve().is_relative_to(masks))]
+    if not paths:
         raise InputError(f"{folder} holds no images")
+    samples = _labelled(paths, folder, labels, file_column, label_column, first_label)
+    if masks:
+        return _marked(samples, masks, mask_files(masks))
+    return _marked(samples, boxes, box_files(boxes)) if boxes else samples
+
+
+def _marked(samples: list[Sample], source: Path, marks: Mapping[str, Any]) -> list[Sample]:
+    """An image finds its marks by as much of its path as they name. One without any has no truth."""
+    by_name = defaultdict(list)
+    for name in marks:
+        by_name[name.rpartition("/")[2]].append(name)
+    owners: dict[str, Sample] = {}
+    namesakes = Counter(key_of(sample.data.name) for sample in samples)
+    for sample in samples:
+        own, stem = key_of(sample.id), key_of(sample.data.name)
+        named = by_name[stem]
+        fitting = [name for name in named if f"/{own}".endswith(f"/{name}") or name.endswith(f"/{own}")]
+        found = [own] if own in marks else fitting or named * (namesakes[stem] == 1)
+        if len(found) > 1 or (found and owners.setdefault(found[0], sample) is not sample):
+            raise InputError(
+                f"{source}: it is not clear which image {found[0]!r} is for; give it the image's folder too"
+            )
+    if not owners:
+        raise InputError(
+            f"{source} marks none of the images, such as {samples[0].id}; it must use their names"
+        )
+    truths = {sample.id: marks[name] for name, sample in owners.items()}
+    return [replace(sample, truth=truths.get(sample.id)) for sample in samples]
+
+
+def _labelled(
+    paths: list[Path],
+    folder: Path,
+    labels: Path | bool,
+    file_column: str,
+    label_column: str,
+    first_label: int | None,
+) -> list[Sample]:
+    ids = {path: path.relative_to(folder).as_posix() for path in paths}
     if isinstance(labels, Path):
         named = _labels_of(list(ids), folder, labels, file_column, label_column)
         values = _as_indices(list(named.values()), first_label, labels)

@@ -59,10 +59,8 @@ def with_preprocessing(classifier: Classifier) -> tuple[Classifier, bool]:
     return Classifier(classifier.module, preprocess, classifier.classes), False
 
 
-def input_bounds(preprocess: Callable[[Any], Tensor]) -> tuple[Tensor, Tensor]:
-    """What black and white become."""
-    black, white = (preprocess(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white"))
-    return torch.minimum(black, white), torch.maximum(black, white)
+def black_and_white(preprocess: Callable[[Any], Tensor]) -> list[Tensor]:
+    return [preprocess(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white")]
 
 
 def test_card(preprocess: Callable[[Any], Tensor]) -> list[Tensor]:

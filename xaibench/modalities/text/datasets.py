@@ -1,14 +1,17 @@
 """Text data sets."""
 
 import html
+import random
 import re
 from collections import defaultdict
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from xaibench.core.data import Sample, Text
+from xaibench.core.parameters import Count
 from xaibench.core.registry import dataset
 from xaibench.modalities.download import find_file, locate
 from xaibench.modalities.records import naming, read_records
@@ -23,6 +26,8 @@ RATIONALES = (
     f"{GITHUB}/terne/Being_Right_for_Whose_Right_Reasons/8fa3b888992a01f093871bbcdd650dd9f8a741c9/data/SST/"
 )
 RATIONALE_FILES = [f"{group}_processed.csv" for group in ("BO", "BY", "LO", "LY", "WO", "WY")]
+KEYWORDS = {"positive": "good great fine lovely superb", "negative": "bad awful poor dull weak"}
+FILLERS = "the a film plot cast was is and with its story end scene music long new old quite very today"
 
 
 @dataset("text_file")
@@ -51,6 +56,24 @@ def sentences() -> list[Sample]:
     starred = whole_texts(samples)
     texts = (Text(s.replace("*", ""), rationale=["*" in word for word in s.split()]) for s in starred)
     return [replace(sample, data=text) for sample, text in zip(samples, texts, strict=True)]
+
+
+@dataset("keywords")
+def keywords(*, size: Count = 3000) -> list[Sample]:
+    """Generated texts whose class follows from one keyword, which a "not" before it reverses."""
+    samples = []
+    for number in range(size):
+        phrases = [[word] for word in random.choices(FILLERS.split(), k=random.randint(7, 10))]
+        if random.random() < 0.5:  # one that reverses nothing
+            random.choice(phrases).insert(0, "not")
+        label, cue = random.choice([*KEYWORDS, *KEYWORDS, "neutral"]), []
+        if label in KEYWORDS:
+            polarity = random.choice([label, *KEYWORDS])
+            cue = ["not"] * (polarity != label) + [random.choice(KEYWORDS[polarity].split())]
+        phrases.insert(random.randrange(len(phrases) + 1), cue)
+        marks = [phrase is cue for phrase in phrases for _ in phrase]
+        samples.append(Sample(str(number), Text(" ".join(chain(*phrases)), rationale=marks), label))
+    return samples
 
 
 @dataset("sst2", locates=True)

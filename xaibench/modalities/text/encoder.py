@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from xaibench.core.batch import Batch
-from xaibench.core.data import Classifier, Sample, Text, TrainingSet
+from xaibench.core.data import Classifier, Label, Sample, Text, TrainingSet
 from xaibench.core.digest import digest
 from xaibench.core.model import Model
 from xaibench.errors import InputError, NotApplicable
@@ -35,7 +35,7 @@ class TextEncoder(Encoder):
             raise InputError("the inputs are texts, not files, and texts need a model with a tokenizer")
         model = Model(classifier.module, device, precision)
         module = model.module.model
-        self.tokenizer = Tokenizer(classifier.tokenizer, _limit(classifier, module))
+        self.tokenizer = Tokenizer(classifier.tokenizer, token_limit(classifier, module))
         model.module.feed = feed = TokenFeed(module, self.tokenizer.size)
         super().__init__(model, Texts(self.tokenizer, model.module, feed, _pad(module, feed, self.tokenizer)))
         self.tokenize = lru_cache(maxsize=4096)(self.tokenizer)
@@ -74,7 +74,7 @@ class TextEncoder(Encoder):
             )
         return tokens
 
-    def example(self, first: Sample) -> Sample:
+    def example(self, samples: Sequence[Sample]) -> Sample:
         return EXAMPLE
 
     def can_read(self, sample: Sample) -> bool:
@@ -105,12 +105,12 @@ class TextEncoder(Encoder):
         cut = sum(self.tokens(sample).truncated for sample in filter(self.can_read, samples))
         return {"max_tokens": self.tokenizer.limit, "truncated": cut}
 
-    def references(self, training: TrainingSet, samples: Sequence[Sample]) -> dict[str, list[str | int]]:
+    def references(self, training: TrainingSet, samples: Sequence[Sample]) -> dict[str, list[Label]]:
         predicted = bag_of_words(whole_texts(training.samples), training.targets, whole_texts(samples))
         return {"bag of words": [training.classes[index] for index in predicted]}
 
 
-def _limit(classifier: Classifier, module: nn.Module) -> int:
+def token_limit(classifier: Classifier, module: nn.Module) -> int:
     """The most tokens that both tokenizer and position table allow, or fewer if the user says so."""
     positions = getattr(getattr(module, "config", None), "max_position_embeddings", None)
     for name, table in module.named_modules():

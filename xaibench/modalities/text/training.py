@@ -54,11 +54,14 @@ def trained(recipe: Recipe, data: TrainingSet, checkpoint: int | None) -> Classi
     network.load_state_dict(state)
     classes = list(map(str, data.classes))
     return Classifier(
-        network.eval(), classes=classes, tokenizer=_tokenizer(notes["words"]), max_tokens=recipe.max_tokens
+        network.eval(),
+        classes=classes,
+        tokenizer=word_tokenizer(notes["words"]),
+        max_tokens=recipe.max_tokens,
     )
 
 
-def _tokenizer(vocabulary: list[str]) -> Any:
+def word_tokenizer(vocabulary: list[str]) -> Any:
     from tokenizers import Tokenizer, models, normalizers, processors
 
     tokenizer = Tokenizer(
@@ -79,7 +82,7 @@ def _train(recipe: Recipe, data: TrainingSet) -> Trained:
     known = [
         word for word, count in counts.most_common(MOST_WORDS) if count >= LEAST_COUNT or word in vectors
     ]
-    tokenizer = _tokenizer([*SPECIAL, *known])
+    tokenizer = word_tokenizer([*SPECIAL, *known])
     tokenizer.enable_truncation(recipe.max_tokens)
     encoded = (tokenizer.encode(text.text, text.pair).ids for text in map(text_of, samples))
     examples = list(zip(map(torch.tensor, encoded), data.targets, strict=False))

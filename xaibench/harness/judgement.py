@@ -1,0 +1,90 @@
+"""Judges the metrics that need no truth, on boards where it is known."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from xaibench.harness.ranking import LEVEL, resampled_means
+
+if TYPE_CHECKING:
+    from xaibench.harness.result import Result
+
+COLUMNS = ["dataset", "model", "metric", "truth", "methods", "agreement", "low", "high", "falls", "steps"]
+FEWEST_METHODS = 4
+LADDER = "true_map"
+
+
+def relies_on_truth(facts: dict[str, Any]) -> bool:
+    """Most samples keep their class without as many other features, and far fewer without the marked."""
+    check = facts.get("reliance")
+    return bool(
+        check and check["without_others"] >= 0.75 and check["without_marked"] <= check["without_others"] - 0.3
+    )
+
+
+def judge(result: "Result") -> pd.DataFrame:
+    rows = [
+        {"dataset": facts["dataset"], "model": facts["model"], **row}
+        for facts, board in result.boards()
+        if relies_on_truth(facts)
+        for row in _judge_board(board)
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _judge_board(board: "Result") -> Iterator[dict[str, Any]]:
+    suite = board.manifest["suite"]
+    ranked = {name: column for name, column in board.columns.items() if column.direction}
+    merits = {
+        name: rows.pivot(index="sample", columns="method", values="value")
+        * (1 if ranked[name].direction == "higher" else -1)
+        for name, rows in board.scores[board.scores["metric"].isin(ranked)].groupby("metric", sort=False)
+    }
+    truth = next((name for name, column in ranked.items() if column.role == "truth"), None)
+    if truth is None:
+        return
+    rungs = sorted(
+        (method["noise"], method["label"])
+        for method in suite["methods"]
+        if method["name"] == LADDER and "noise" in method
+    )
+    ladder = [label for _, label in rungs]
+    known = merits[truth].dropna(how="all")
+    for name in (name for name, column in ranked.items() if column.role == "proxy"):
+        proxy = merits[name][merits[name].index.isin(known.index)]
+        methods = [m for m in proxy.columns if m not in ladder and proxy[m].count() and known[m].count()]
+        steps = proxy[ladder].mean().diff().dropna()
+        row = {
+            "metric": name,
+            "truth": truth,
+            "methods": len(methods),
+            "falls": int((steps < 0).sum()),
+            "steps": len(steps),
+        }
+        if len(methods) >= FEWEST_METHODS:
+            row |= _agreement(proxy[methods], known.loc[proxy.index, methods], suite["seed"])
+        if len(methods) >= FEWEST_METHODS or len(steps):
+            yield row
+
+
+def _agreement(proxy: pd.DataFrame, truth: pd.DataFrame, seed: int) -> dict[str, float]:
+    """Kendall's tau-b of the methods' two means, and its interval over resampled samples."""
+    both = pd.concat([proxy, truth], axis=1)
+    means = np.vstack([both.mean(), resampled_means(both.to_numpy(), seed)])
+    first, second = np.array(list(combinations(range(proxy.shape[1]), 2))).T
+    # Rounded, so that two methods with the same maps tie.
+    a, b = (
+        np.nan_to_num(
+            np.sign(half[:, first] - half[:, second]) * ~np.isclose(half[:, first], half[:, second], 1e-5, 0)
+        )
+        for half in np.hsplit(means, 2)
+    )
+    with np.errstate(invalid="ignore"):
+        taus = (a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1))
+    if np.isnan(taus[0]):
+        return {}
+    low, high = np.nanquantile(taus[1:], [LEVEL / 2, 1 - LEVEL / 2]) if len(both) > 1 else (np.nan, np.nan)
+    return {"agreement": taus[0], "low": low, "high": high}

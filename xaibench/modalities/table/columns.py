@@ -1,0 +1,112 @@
+"""Makes numbers, dates and categories of a table's written cells."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from xaibench.errors import InputError
+from xaibench.modalities.cells import GAPS, NO_VALUE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Decimal = Literal[".", ","]
+BLANKS = {"", "na", "n/a", "#n/a", "nan", "null"}  # among categories, where a dash may be one
+MOSTLY = 0.9
+_DECORATION = "[$€£¥% '\u2019\u00a0\u202f]"
+_NUMBERS = {
+    point: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
+    for point, group in ((".", ","), (",", "."))
+}
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){{1,2}}|\d\d?[- ]{_MONTH}[- ](\d\d){{1,2}}"
+    rf"|{_MONTH} \d\d?,? \d{{4}})([ t]\d\d?:\d\d.*)?"
+)
+
+
+def typed(
+    cells: "pd.DataFrame", path: Path, decimal: Decimal | None, semicolons: bool, day_first: bool | None
+) -> "pd.DataFrame":
+    """`cells` are indexed by their lines."""
+    import pandas as pd
+
+    columns = {name: _Column(column, path) for name, column in cells.items()}
+    numeric = [column for column in columns.values() if column.holds_numbers]
+    decimal = decimal or _decimal(numeric, semicolons)
+    return pd.DataFrame({name: column.read(decimal, day_first) for name, column in columns.items()})
+
+
+class _Column:
+    """Works on the distinct cells, which are often few."""
+
+    def __init__(self, cells: "pd.Series", path: Path) -> None:
+        self.cells, self.path = cells, path
+        self.counts = cells.value_counts(sort=False)
+        distinct = self.counts.index.to_series()
+        self.filled = distinct[
+            ~(distinct.str.lower().isin({"", *GAPS}) | distinct.str.fullmatch(NO_VALUE.pattern, case=False))
+        ]
+        plain = self.filled.str.replace(_DECORATION, "", regex=True)
+        self.plain = plain.str.replace("\u2212", "-").str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+        self.fits = {point: self.plain.str.fullmatch(pattern) for point, pattern in _NUMBERS.items()}
+        self.holds_numbers = self._mostly(self.fits["."] | self.fits[","])
+
+    def read(self, decimal: Decimal, day_first: bool | None) -> "pd.Series":
+        if self.holds_numbers:
+            self.refuse(
+                ~self.fits[decimal],
+                "no number, unlike the others: correct it, or list the column under `categorical`",
+            )
+            digits = self.plain.str.replace("," if decimal == "." else ".", "").str.replace(",", ".")
+            numbers = digits.astype(object).astype(float)
+            return self.cells.map(numbers.mask(self.filled.str.contains("%"), numbers / 100)).astype(float)
+        lower = self.filled.str.lower()
+        if self._mostly(lower.str.fullmatch(_DATE)):
+            return self.cells.map(self._dates(day_first))
+        if len(lower) == len(self.counts) and lower.isin(("true", "false")).all():
+            return self.cells.map(lower == "true")
+        rising = self.counts.sort_values(kind="stable").index
+        commonest = {cell.casefold(): cell for cell in rising if cell.casefold() not in BLANKS}
+        return self.cells.map({cell: commonest.get(cell.casefold()) for cell in rising})
+
+    def refuse(self, wrong: "pd.Series", problem: str) -> None:
+        for cell in wrong.index[wrong][:1]:
+            line = (self.cells == cell).idxmax()
+            raise InputError(
+                f"{self.path}:{line}: {cell[:40]!r} in the column {self.cells.name!r} is {problem}"
+            )
+
+    def _mostly(self, fits: "pd.Series") -> bool:
+        counts = self.counts[fits.index]
+        return bool(fits.any()) and counts[fits].sum() >= MOSTLY * counts.sum()
+
+    def _dates(self, day_first: bool | None) -> "pd.Series":
+        import pandas as pd
+
+        parts = self.filled.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
+        if day_first is None:
+            day_first = bool((parts[0] > 12).any() or self.filled.str.match(r"\d\d?\.").any())
+            if not day_first and not (parts[1] > 12).any():
+                self.refuse(
+                    parts[0].notna() & (parts[0] != parts[1]), "ambiguous: set `day_first` to true or false"
+                )
+        dates = [
+            pd.to_datetime(cells, errors="coerce", format="mixed", dayfirst=day_first and short, utc=True)
+            for short, cells in self.filled.groupby(parts[0].notna())
+        ]
+        read = pd.concat(dates).dt.tz_localize(None).dt.as_unit("us")
+        self.refuse(read.isna(), "no date, unlike the others: correct it, or list the column under `ignore`")
+        return read
+
+
+def _decimal(columns: list[_Column], semicolons: bool) -> Decimal:
+    """The mark that most numbers need. 1,234 alone says nothing, nor does 1.234 between semicolons."""
+    points, commas = (
+        sum(int((column.fits[own] & ~column.fits[other]).sum()) for column in columns)
+        for own, other in ((".", ","), (",", "."))
+    )
+    if not points and not commas:
+        for column in columns:
+            marked = column.plain.str.contains("[.,]" if semicolons else ",") & column.fits["."]
+            column.refuse(marked, 'ambiguous: set `decimal` to "." or ","')
+    return "," if commas > points else "."

@@ -1,0 +1,108 @@
+"""Reads a CSV, TSV, Excel or Parquet file as a data frame."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xaibench.errors import InputError, describe, unknown
+from xaibench.modalities.records import HEADER_WITHIN, SEPARATORS, delimited_rows, plain, read_utf8
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SPREADSHEETS, PARQUET = {".xlsx", ".xlsm", ".xls", ".ods"}, {".parquet", ".pq"}
+MOST_BYTES = 2**28
+Lines = list[tuple[int, list[str]]]
+
+
+def read_cells(path: Path, header: Sequence[str] | None, sheet: str | None) -> tuple["pd.DataFrame", str]:
+    """The cells, indexed by line, and their separator. `header` names the columns of a file without one.
+
+    They are texts, except in a Parquet file, which has types of its own.
+    """
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is larger than 256 MiB, the limit for a table; save a sample of its rows")
+    if path.suffix.lower() in SPREADSHEETS | PARQUET:
+        return _binary(path, header, sheet), ""
+    content = read_utf8(path)
+    tops = {mark: list(islice(delimited_rows(path, content, mark), HEADER_WITHIN)) for mark in SEPARATORS}
+    separator = max(tops, key=lambda mark: _regularity(tops[mark]))
+    return as_frame(list(delimited_rows(path, content, separator, strict=True)), path, header), separator
+
+
+def as_frame(lines: Lines, path: Path, header: Sequence[str] | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    lines = lines[_start(lines) :]
+    if header is None and lines:
+        (top, header), *lines = lines
+        if sum(_is_number(name) for name in header) > len(header) / 2 and header[1:3] != ["1", "2"]:
+            raise InputError(f"{path}:{top}: these are numbers, not names; name the columns with `header`")
+        if twice := _repeated(header):
+            raise InputError(f"{path}:{top}: the header repeats {twice!r}")
+        lines = [(line, row) for line, row in lines if row != header]  # of files that were joined
+    if not lines or header is None:
+        raise InputError(f"{path} holds no rows")
+    for line, row in lines:
+        if any(row[len(header) :]) or (len(row) <= len(header) / 2):
+            raise InputError(f"{path}:{line}: the row has {len(row)} cells and the header {len(header)}")
+    padded = [
+        row if len(row) == len(header) else (row + [""] * len(header))[: len(header)] for _, row in lines
+    ]
+    frame = pd.DataFrame(padded, index=[line for line, _ in lines], columns=list(header), dtype=str)
+    for at in (at for at, name in enumerate(header) if not name):
+        if (cells := frame.iloc[:, at]).any() and not (
+            cells.is_unique and not any(header[:at])
+        ):  # else an index
+            raise InputError(f"{path}: column {at + 1} holds values, but has no name")
+    return frame.loc[:, frame.columns != ""]
+
+
+def find_column(frame: "pd.DataFrame", name: str, required: bool = True) -> Any:
+    """As it is spelt there, or None."""
+    spellings = {plain(str(column)): column for column in frame.columns}
+    found = name if name in frame.columns else spellings.get(plain(str(name)))
+    if found is None and required:
+        raise InputError(unknown("column", name, map(str, frame.columns)))
+    return found
+
+
+def _binary(path: Path, header: Sequence[str] | None, sheet: str | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    try:
+        if path.suffix.lower() in PARQUET:
+            return pd.read_parquet(path)
+        grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False, engine="calamine")
+    except Exception as error:
+        raise InputError(f"{path}: cannot read it ({describe(error)})") from error
+    rows = ([cell.strip() for cell in row] for row in grid.to_numpy().tolist())
+    return as_frame([(line, row) for line, row in enumerate(rows, 1) if any(row)], path, header)
+
+
+def _start(lines: Lines) -> int:
+    """The first row that is no title: more than half as full as the fullest."""
+    filled = [sum(map(bool, row)) for _, row in lines[:HEADER_WITHIN]]
+    return next((at for at, count in enumerate(filled) if count > max(filled) / 2), 0)
+
+
+def _regularity(lines: Lines) -> tuple[int, int]:
+    """Under the right separator, many rows are as wide as the header."""
+    width = len(lines[_start(lines)][1]) if lines else 0
+    return sum(len(row) == width > 1 for _, row in lines), width
+
+
+def _repeated(header: Sequence[str]) -> str | None:
+    seen: set[str] = set()
+    for name in filter(None, header):
+        if name in seen:
+            return name
+        seen.add(name)
+    return None
+
+
+def _is_number(cell: str) -> bool:
+    return cell.lstrip("-").replace(".", "").replace(",", "").isdecimal()
