@@ -46,7 +46,7 @@ def clever_hans(*, size: Count = 1500) -> list[Sample]:
     samples = []
     for number in range(size):
         image, label = background(), random.choice(list(WATERMARKS))
-        # A fifth of the labels are wrong for the shape, and none for the watermark.
+        # The shape misleads in a fifth of the images, and the watermark never.
         shape = GLYPHS[label if random.random() < 0.7 else random.choice(list(WATERMARKS))]
         large = shape.repeat_interleave(2, 0).repeat_interleave(2, 1)
         paint(image, large, (random.randrange(9), random.randrange(17)), _colour())

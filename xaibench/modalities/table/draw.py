@@ -50,25 +50,24 @@ def beeswarm(names: Sequence[str], values: np.ndarray, scores: np.ndarray, class
     panels = sorted(name for name, _ in Counter(classes).most_common(MOST_CLASSES))
     margin, bottom = NAMES - 50, LINE + SWARM_LINE * len(shown)
     canvas = Canvas(margin + (SWARM + 24) * len(panels), bottom + 2 * LINE)
-    extent = np.append(0, scores[:, shown])
-    zero, *_ = along = SWARM * _along(extent)
-    places, lefts = along[1:].reshape(len(scores), -1), range(margin + 14, canvas.image.width, SWARM + 24)
-    for left, panel in zip(lefts, panels, strict=True):
-        canvas.write(left + SWARM / 2, LINE / 2, f"{panel} ({classes.count(panel)} rows)", "m", SWARM)
-        canvas.pen.line((left + zero, LINE, left + zero, bottom), RULE)
+    for line, column in enumerate(shown):
+        canvas.write(margin, LINE + SWARM_LINE * (line + 0.5), names[column], "r", margin)
+    ranks = np.stack([_ranks(values[:, column]) for column in shown], axis=1)
+    colours = np.where(
+        np.isnan(ranks)[..., None], NO_NUMBER, colormaps["viridis"](0.92 * ranks, bytes=True)[..., :3]
+    )
+    for left, panel in zip(range(margin + 14, canvas.image.width, SWARM + 24), panels, strict=True):
+        own = np.array(classes) == panel
+        extent = np.append(0, scores[own][:, shown].T)
+        places = left + SWARM * _along(extent)
+        canvas.write(left + SWARM / 2, LINE / 2, f"{panel} ({own.sum()} rows)", "m", SWARM)
+        canvas.pen.line((places[0], LINE, places[0], bottom), RULE)
         canvas.write(left, bottom + LINE / 2, f"{extent.min():z.3g}")
         canvas.write(left + SWARM, bottom + LINE / 2, f"{extent.max():z.3g}", "r")
-    for line, column in enumerate(shown):
-        y, ranks = LINE + SWARM_LINE * (line + 0.5), _ranks(values[:, column])
-        canvas.write(margin, y, names[column], "r", margin)
-        colours = np.where(
-            np.isnan(ranks)[:, None], NO_NUMBER, colormaps["viridis"](0.92 * ranks, bytes=True)[:, :3]
-        )
-        for left, panel in zip(lefts, panels, strict=True):
-            own = np.array(classes) == panel
-            xs = left + places[own, line]
-            for x, shift, colour in zip(xs, _apart(xs), colours[own].tolist(), strict=True):
-                canvas.pen.circle((x, y + shift), DOT, tuple(colour))
+        for line, xs in enumerate(places[1:].reshape(len(shown), -1)):
+            ys = LINE + SWARM_LINE * (line + 0.5) + _apart(xs)
+            for x, y, colour in zip(xs.tolist(), ys.tolist(), colours[own, line].tolist(), strict=True):
+                canvas.pen.circle((x, y), DOT, tuple(colour))
     canvas.write(
         canvas.image.width - 8, bottom + 1.5 * LINE, "value: purple low, yellow high, grey no number", "r"
     )
