@@ -24,6 +24,7 @@ speed: $(VENV)/.installed-dev
 	@$(BIN)/python -m benchmarks.speed $(if $(data),--data "$(data)") $(args)
 	@$(BIN)/python -m benchmarks.text --parts captum
 	@$(BIN)/python -m benchmarks.graphs
+	@$(BIN)/python -m benchmarks.tables
 
 # For a GPU machine without network that has torch, timm, PyG and the scientific stack: `make gpu-wheels`
 # here, copy the checkout with .wheels/, and `make gpu` there.

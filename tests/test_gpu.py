@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 import xaibench
 from tests.graphs import graph_explainer, graph_model, random_graph, some_graphs
 from tests.networks import distance, mlp, plain_cnn
+from tests.test_joint import Asker
 from tests.test_methods import METHODS, explainer
 from tests.texts import BACKGROUND, BAD, GOOD, TEXTS, reviews, save_rows, text_model
 from xaibench import NotApplicable, Text, compare
@@ -154,3 +155,33 @@ def test_analyses_agree(analysis, tmp_path):
         getattr(xaibench, analysis)("lstm", path, samples=samples, device=d).table for d in ("cpu", "cuda")
     )
     assert_frame_equal(gpu, cpu, rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["mlp", "gbm"])
+def test_a_table_suite_agrees(kind, tmp_path):
+    methods = (
+        "ig, deep_shap, smoothgrad, shapley_exact, conditional_shap, {name: shapley_regression, fits: 4}"
+    )
+    (tmp_path / "suite.yaml").write_text(
+        f"{{datasets: [{{name: known_terms, size: 300}}], models: [{kind}], samples: 6,"
+        f" methods: [{methods}, shap_tree, generalized_ig], metrics: [auroc, {{name: fidelity, fill: shuffle}}]}}"
+    )
+    cpu, gpu = (xaibench.run("suite.yaml", device=device, track=False) for device in ("cpu", "cuda"))
+    assert not gpu.failed
+    np.testing.assert_allclose(gpu.scores["value"], cpu.scores["value"], atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["ig", "lrp", "deeplift", "occlusion"])
+def test_several_inputs_agree(name):
+    model, inputs = (
+        Asker(),
+        (torch.randn(2, 3, 8, 8), torch.tensor([[5, 7, 0], [3, 4, 5]]), torch.randn(2, 2)),
+    )
+    assert_same(lambda device: explainer(model, name, features="patch:4", device=device)(inputs, 0), name)
+
+
+def test_axioms_agree():
+    cpu, gpu = (
+        xaibench.run("axioms", methods="ig,lrp,gradcam", device=d, track=False) for d in ("cpu", "cuda")
+    )
+    assert gpu.scores["value"].tolist() == cpu.scores["value"].tolist()

@@ -43,6 +43,7 @@ def assert_clean(frame, labels):
     [
         CLEAN,
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("-0.25", "0.25-") + "Total,,,\n",
         "\ufeffLoans, by branch\n\n" + CLEAN.replace("\n", "\r\n,,,\r\n"),
         "amount;job;opened;Label\n1.234,5;clerk;04.03.2021;Good\nNA;nurse;31.12.2020;BAD\n-0,25;clerk;;good\n",
         ',amount,job,opened,label\n0,"$1,234.50",Clerk,3/4/2021,good\n1,?,nurse,12/31/2020,bad\n2,-25%,clerk,-,good\n',
@@ -70,6 +71,7 @@ def test_excel_and_parquet_give_the_same_table():
         ('a,label\n"1,234",x\n5,y\n', {}, r"csv:2: '1,234' in the column 'a' is ambiguous: set `decimal`"),
         ("a,label\n01/02/2024,x\n03/04/2024,y\n", {}, "set `day_first`"),
         ("a,label\n" + "1,x\n" * 9 + "l2,y\n", {}, r"csv:11: 'l2' in the column 'a' is no number"),
+        ("a,label\nkg,\n1.5,x\n2.5,y\n", {}, "csv:2: 'kg' in the column 'a' is no number"),
         ("1,2.5,3\n4,5,6\n", {}, "name the columns with `header`"),
         ("a,a,label\n1,2,x\n", {}, "repeats 'a'"),
         ("a,b,label\n" + "1,2,x\n" * 3 + "1,2,3,y\n", {}, "csv:5: the row has 4 cells"),
@@ -129,7 +131,7 @@ def test_the_built_in_models_learn_a_file_and_are_explained(label, command):
         assert board.picture("shapley_exact", "") and len(board.pictured) == 4
         if facts["model"] == "linear":
             assert means["shapley_error", "ig"] < 0.01
-    assert "Computed: nothing" in command("run", "loans.yaml", "--no-track", "--models", "mlp,linear")[1]
+    assert "Computed: nothing" in command("run", "loans.yaml", "--no-track", "--methods", "shapley_exact")[1]
     assert command("explain", "linear", "--dataset", "loans.csv", "--methods", "ig")[0] == 0
 
 

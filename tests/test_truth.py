@@ -62,6 +62,7 @@ def test_a_box_lands_where_its_pixels_do(steps, orientation):
             "LOC_val_solution.csv",
             "ImageId,PredictionString\nILSVRC2012_val_1,n01440764 24 8 31 15 n01440764 32 8 39 15 \n",
         ),
+        ("localization.txt", "width,xmin,xmax,ymin,ymax,filename\n64,24,39,8,15,ILSVRC2012_val_1.JPEG\n"),
         ("ILSVRC/Annotations/CLS-LOC/val/ILSVRC2012_val_1.xml", XML.format(64, 32, 24, 8, 39, 15)),
         ("ILSVRC/Annotations/CLS-LOC/val/ILSVRC2012_val_1.xml", XML.format(128, 64, 48, 16, 79, 31)),
     ],
@@ -97,7 +98,7 @@ def test_masks_are_found_by_name_and_are_no_images(name, mode, scale, tmp_path):
     [
         ("cat/a.png,24,8,16,8", "left, top, right and bottom"),
         ("cat/a.png,0.1,0.1,0.5,0.5", "in pixels"),
-        ("file,x,y,w,h\ncat/a.png,1,1,5,5", "must be image, x0, y0, x1, y1"),
+        ("file,x,y,w,h\ncat/a.png,1,1,5,5", "name the corners as x0 y0 x1 y1"),
         ("a.png,1,1,5,5", "not clear which image"),
         ("b.png,1,1,5,5", "marks none of the images"),
     ],

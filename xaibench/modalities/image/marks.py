@@ -1,5 +1,6 @@
 """Boxes and masks: where in an image its class is known to be."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -11,10 +12,11 @@ from PIL import ExifTags, Image, ImageOps
 
 from xaibench.errors import InputError, describe
 from xaibench.modalities.image.files import EXTENSIONS, image_files
-from xaibench.modalities.records import SEPARATORS, delimited_rows, has_column, read_records, read_utf8
+from xaibench.modalities.records import SEPARATORS, delimited_rows, has_column, plain, read_records, read_utf8
 
 Box = tuple[float, float, float, float]
 """The first column and row, and the last ones, counted from 0 in the file's stored pixels."""
+CORNERS = ["x0 y0 x1 y1", "x1 y1 x2 y2", "xmin ymin xmax ymax", "left top right bottom"]
 ASPECT_WITHIN = 0.02
 
 
@@ -44,17 +46,13 @@ def box_files(source: Path) -> dict[str, Path | list[Box]]:
         ),
         key=len,
     )
-    rows = [(line, cells) for line, cells in rows if any(cells[1:])]
-    if rows and not any(character.isdigit() for character in "".join(cell[:1] for cell in rows[0][1][1:5])):
+    rows, columns = [(line, cells) for line, cells in rows if any(cells[1:])], [0, 1, 2, 3, 4]
+    if rows and not any(cell[:1].isdigit() for cell in rows[0][1]):
         line, header = rows.pop(0)
-        if {"w", "width", "h", "height"} & {name.casefold() for name in header[1:5]} or header[
-            2
-        ].casefold().startswith("x"):
-            raise InputError(
-                f"{source}:{line}: the columns must be image, x0, y0, x1, y1, not {', '.join(header[:5])}"
-            )
-    for line, (name, *corners) in rows:
-        boxes[key_of(name)].append(_box(corners[:4], f"{source}:{line}"))
+        columns = _columns([plain(name) for name in header], f"{source}:{line}")
+    for line, cells in rows:
+        name, *corners = (cells[at] if at < len(cells) else "" for at in columns)
+        boxes[key_of(name)].append(_box(corners, f"{source}:{line}"))
     if not boxes:
         raise InputError(f"{source} holds no boxes: expected rows of image, x0, y0, x1, y1")
     return dict(boxes)
@@ -89,6 +87,16 @@ def read_marks(image: Path, truth: Any) -> Image.Image:
     return mask.resize((width, height), Image.Resampling.NEAREST).convert("RGB")
 
 
+def _columns(names: list[str], place: str) -> list[int]:
+    """Of the image and its four corners."""
+    for corners in map(str.split, CORNERS):
+        if set(corners) <= set(names):
+            others = [name for name in names if name not in corners]
+            image = next((name for name in others if re.search("file|image$|imageid|path", name)), others[0])
+            return [names.index(name) for name in (image, *corners)]
+    raise InputError(f"{place}: the header must name the corners as {', or '.join(CORNERS)}")
+
+
 def _mask(path: Path) -> np.ndarray:
     """What is neither black, nor a palette's first colour, nor transparent."""
     with Image.open(path) as file:
@@ -118,7 +126,7 @@ def _xml_boxes(path: Path, size: tuple[int, int]) -> list[Box]:
 
 def _box(cells: Sequence[str], place: str) -> Box:
     try:
-        left, top, right, bottom = (float(cell.replace(",", ".")) for cell in cells)
+        left, top, right, bottom = (float(re.sub(r",(\d\d?)$", r".\1", cell)) for cell in cells)
     except ValueError:
         raise InputError(f"{place}: a box is four numbers, not {' '.join(cells)!r}") from None
     if not (left <= right and top <= bottom and 1 < max(right, bottom) < np.inf):

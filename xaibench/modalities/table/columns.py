@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 Decimal = Literal[".", ","]
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "null"}  # among categories, where a dash may be one
-MOSTLY = 0.9
-_DECORATION = "[$€£¥% '\u2019\u00a0\u202f]"
+MOSTLY, FEW = 0.89, 10
+_DECORATION = "[$€£¥% '\u2019]"
 _NUMBERS = {
     point: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
     for point, group in ((".", ","), (",", "."))
@@ -46,10 +46,15 @@ class _Column:
         self.filled = distinct[
             ~(distinct.str.lower().isin({"", *GAPS}) | distinct.str.fullmatch(NO_VALUE.pattern, case=False))
         ]
-        plain = self.filled.str.replace(_DECORATION, "", regex=True)
-        self.plain = plain.str.replace("\u2212", "-").str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+        plain = self.filled.str.normalize("NFKC").str.replace(_DECORATION, "", regex=True)
+        self.plain = plain.str.replace("\u2212", "-").str.replace(
+            r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True
+        )
         self.fits = {point: self.plain.str.fullmatch(pattern) for point, pattern in _NUMBERS.items()}
-        self.holds_numbers = self._mostly(self.fits["."] | self.fits[","])
+        numbers = self.fits["."] | self.fits[","]
+        # Beside a few small whole numbers, "3+" is a category; beside measurements, a word is a mistake.
+        measured = numbers.sum() > FEW or self.plain[numbers].str.contains("[.,]").any()
+        self.holds_numbers = self._share(numbers) > (0.5 if measured else MOSTLY)
 
     def read(self, decimal: Decimal, day_first: bool | None) -> "pd.Series":
         if self.holds_numbers:
@@ -61,7 +66,7 @@ class _Column:
             numbers = digits.astype(object).astype(float)
             return self.cells.map(numbers.mask(self.filled.str.contains("%"), numbers / 100)).astype(float)
         lower = self.filled.str.lower()
-        if self._mostly(lower.str.fullmatch(_DATE)):
+        if self._share(lower.str.fullmatch(_DATE)) > 0.5:
             return self.cells.map(self._dates(day_first))
         if len(lower) == len(self.counts) and lower.isin(("true", "false")).all():
             return self.cells.map(lower == "true")
@@ -76,9 +81,9 @@ class _Column:
                 f"{self.path}:{line}: {cell[:40]!r} in the column {self.cells.name!r} is {problem}"
             )
 
-    def _mostly(self, fits: "pd.Series") -> bool:
+    def _share(self, fits: "pd.Series") -> float:
         counts = self.counts[fits.index]
-        return bool(fits.any()) and counts[fits].sum() >= MOSTLY * counts.sum()
+        return counts[fits].sum() / counts.sum() if fits.any() else 0
 
     def _dates(self, day_first: bool | None) -> "pd.Series":
         import pandas as pd

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 SPREADSHEETS, PARQUET = {".xlsx", ".xlsm", ".xls", ".ods"}, {".parquet", ".pq"}
 MOST_BYTES = 2**28
+TOTALS = {"total", "totals", "grandtotal", "sum"}  # start a last row that is no sample
 Lines = list[tuple[int, list[str]]]
 
 
@@ -44,6 +45,8 @@ def as_frame(lines: Lines, path: Path, header: Sequence[str] | None) -> "pd.Data
         if twice := _repeated(header):
             raise InputError(f"{path}:{top}: the header repeats {twice!r}")
         lines = [(line, row) for line, row in lines if row != header]  # of files that were joined
+    if lines and plain(next(filter(None, lines[-1][1]))) in TOTALS:
+        lines = lines[:-1]
     if not lines or header is None:
         raise InputError(f"{path} holds no rows")
     for line, row in lines:
