@@ -80,6 +80,8 @@ def test_excel_and_parquet_give_the_same_table():
             {},
             "'id' names or numbers the rows",
         ),
+        ("n,a,label\n" + "".join(f"{n * 7 % 61},{n % 3},x\n" for n in range(30)), {}, "'n' names or numbers"),
+        ("a,label\n13/02/2024,x\n02/13/2024,y\n", {}, "another order of day and month"),
         (CLEAN, {"label_column": "lable"}, "did you mean 'label'"),
         (CLEAN, {"task": "regression"}, "holds no numbers"),
         ("a,label\n", {}, "holds no rows"),
@@ -152,6 +154,51 @@ def test_a_changed_estimator_is_not_taken_from_the_cache():
         joblib.dump(tree, "tree.joblib")
         computed.append(xaibench.run("s.yaml", track=False).manifest["boards"][0]["computed"])
     assert list(map(bool, computed)) == [True, False, True]
+
+
+def run_on(test, train, model="linear"):
+    test.to_csv("test.csv", index=False)
+    train.to_csv("train.csv", index=False)
+    Path("s.yaml").write_text(
+        "{datasets: [{name: table_file, path: test.csv, train: {name: table_file, path: train.csv}}],"
+        f" models: [{model}], samples: 3, methods: [occlusion], metrics: [fidelity]}}"
+    )
+    result = xaibench.run("s.yaml", track=False)
+    assert not result.failed
+    return result.manifest["boards"][0]
+
+
+def test_copied_rows_never_reach_the_test_split_but_rows_that_are_equal_by_chance_do():
+    frame, labels, _ = loans(300)
+    frame = frame.assign(label=labels)
+    quality = run_on(frame[100:][::-1], frame[:200])["quality"]
+    assert quality["train"] - 100 <= quality["repeats"] == 200 - quality["test"] > 60
+    few = frame[["job", "branch", "label"]]
+    assert run_on(few[200:], few[:200])["quality"]["test"] == 100
+
+
+def test_a_test_file_is_read_as_its_training_file_is():
+    grades = pd.DataFrame({"grade": ["1", "2", "X"] * 20, "label": ["a", "b", "c"] * 20})
+    assert run_on(grades[grades["grade"] != "X"][:8], grades)["accuracy"] == 1
+    frame, _, risk = loans()
+    whole = frame.assign(label=(100 * risk).round())
+    assert run_on(whole[:9], whole[9:])["quality"]["classifiers"]["model"]["r2"] > 0.5
+    assert run_on(frame[:9], whole[9:])["regression"]
+
+
+def test_a_suite_takes_an_estimator_that_takes_no_gaps():
+    from sklearn.linear_model import Ridge
+
+    frame, _, risk = loans()
+    frame = frame[["debt", "branch"]]
+    xaibench.model("ridge")(lambda: Ridge().fit(frame, risk))
+    assert run_on(frame[:9], frame[9:], "ridge")["regression"]
+
+
+def test_a_spreadsheets_numbers_are_never_thousands():
+    pd.DataFrame({"a": [1.234, 2.345], "b": ["1,5", "2,5"], "c": ["3,5", "4,5"]}).to_excel("table.xlsx")
+    with pytest.raises(InputError, match="no number"):
+        read("table.xlsx")
 
 
 def test_bars_have_the_scores_lengths_and_colours():

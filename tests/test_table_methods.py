@@ -6,10 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingRegressor, RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 from torch import nn
 
@@ -226,6 +232,56 @@ def test_an_explainer_takes_categories_that_it_has_not_seen():
     assert explain(frame[:1].assign(job="engineer"))["job"].tolist() == [3]
 
 
+def test_codes_are_categories_wherever_their_encoder_is():
+    frame, labels, risk = loans()
+    row, numbers = frame[frame["branch"] == 20][:1], frame[["debt", "branch"]]
+    late = make_pipeline(
+        SimpleImputer(), make_column_transformer((OneHotEncoder(), [1]), remainder="passthrough"), Ridge()
+    )
+    for model, columns in [
+        (
+            CalibratedClassifierCV(make_pipeline(encoder(), LogisticRegression()), cv=2).fit(frame, labels),
+            frame.columns,
+        ),
+        (GridSearchCV(late, {}, cv=2).fit(numbers, risk), numbers.columns),
+        (lambda rows: np.c_[rows["debt"], rows["branch"].map({10: 1, 20: 5, 30: 2})], numbers.columns),
+    ]:
+        scores = Explainer(model, "occlusion", background=frame[columns][:150])(row[columns])
+        assert scores["branch"].item() == 0 != scores["debt"].item()
+
+
+def test_the_order_of_the_background_does_not_matter():
+    x = pd.DataFrame({"a": np.linspace(0, 6, 3000), "b": 0.0})
+    for model, name, settings in [
+        (lambda rows: rows["a"], "conditional_shap", {}),
+        (linear([[1.0, 0]]), "deep_shap", {"baseline": "mean"}),
+    ]:
+        assert Explainer(model, name, background=x, task="regression", **settings)(x[-1:])[
+            "a"
+        ].item() == pytest.approx(3, abs=0.2)
+    maps = Explainer(linear([[1.0, 0]]), "deep_shap", background=x[["b", "a"]], task="regression")(x[-1:])
+    assert maps[0, 0] == pytest.approx(3, abs=0.01)
+
+
+def test_a_target_is_one_of_the_estimators_classes_and_its_flags_are_numbers():
+    frame, labels, _ = loans()
+    frame = pd.get_dummies(frame)
+    model = RandomForestClassifier(5, random_state=0).fit(frame, labels.map({"bad": 1, "good": 2}))
+    explain = Explainer(model, "shap_tree", background=frame)
+    pd.testing.assert_frame_equal(explain(frame[:9], model.predict(frame[:9])), explain(frame[:9]))
+
+
+def test_an_estimator_whose_scores_are_not_its_classes_is_refused():
+    x = np.random.default_rng(0).normal(size=(90, 3))
+    for model, y, message in [
+        (SVC(decision_function_shape="ovo"), x.argmax(1), "highest-scoring"),
+        (FixedThresholdClassifier(LogisticRegression(), threshold=0.05), x[:, 0] > 0, "highest-scoring"),
+        (RandomForestClassifier(3), x > 0, "several labels"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            Explainer(model.fit(x, y), "occlusion", background=x)(x)
+
+
 def test_a_permuted_feature_map_keeps_each_score_in_its_column():
     x = torch.tensor([[1.0, 2, 3]])
     maps = Explainer(linear([[1.0, 10, 100]]), "occlusion", features=torch.tensor([2, 0, 1]))(x, 1)
@@ -242,7 +298,7 @@ def test_a_permuted_feature_map_keeps_each_score_in_its_column():
         ),
         (
             lambda m, f: Explainer(m, "occlusion", background=f[["age"]])(f),
-            "background lacks the column 'job'",
+            "lack the column 'job'",
         ),
         (lambda m, f: Explainer(m, "occlusion", background=f)(f, target="god"), "did you mean 'good'"),
         (lambda m, f: Explainer(m, "occlusion", background=f)(f.assign(debt=np.inf)), "infinity"),

@@ -1,5 +1,6 @@
 """Samples that are rows of a data frame."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ from xaibench.core.digest import digest
 if TYPE_CHECKING:
     import pandas as pd
 
+COINCIDENCE = 1e-7  # the chance that two rows are equal, if their columns are independent
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -22,14 +25,32 @@ class Table:
     @cached_property
     def contents(self) -> list[str]:
         """A hash of each row."""
+        from pandas.util import hash_pandas_object
+
         header = digest([(str(name), str(dtype)) for name, dtype in self.frame.dtypes.items()])
-        return [f"{header}{code:x}" for code in _hashes(self.frame).tolist()]
+        return [f"{header}{code:x}" for code in hash_pandas_object(self.frame, index=False).tolist()]
 
     @cached_property
-    def numbers(self) -> list[int]:
-        """A hash of each row's numbers, which no spelling or order of the columns changes."""
-        codes = (_hashes(column.astype(float)) for _, column in self.frame.select_dtypes("number").items())
-        return sum(codes, np.zeros(len(self.frame), np.uint64)).tolist()
+    def values(self) -> list[int]:
+        """A hash of each row that neither letter case, nor number type, nor the columns' order changes."""
+        from pandas.util import hash_array
+
+        total = np.zeros(len(self.frame), np.uint64)
+        for name, column in self.frame.items():
+            cells = column.to_numpy(float) if column.dtype.kind in "iuf" else _lower_case(column)
+            total += hash_array(cells) * np.uint64(int(digest(str(name).casefold())[:16], 16) | 1)
+        return total.tolist()
+
+    @cached_property
+    def identities(self) -> list[int]:
+        """Equal for two rows only if that is no coincidence, as it would be with a few categories."""
+        counts, size = (
+            (column.value_counts(dropna=False) for _, column in self.frame.items()),
+            len(self.frame),
+        )
+        chance = math.prod(float((own * (own - 1)).sum()) / max(1, size * (size - 1)) for own in counts)
+        whole = sum(self.values)
+        return self.values if chance < COINCIDENCE else [whole + at for at in range(size)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +63,10 @@ def frame_of(rows: Iterable[Row]) -> "pd.DataFrame":
     import pandas as pd
 
     runs = groupby(rows, lambda row: row.table)
-    return pd.concat(
-        [table.frame.iloc[[row.position for row in run]] for table, run in runs], ignore_index=True
-    )
+    parts = [table.frame.take([row.position for row in run]) for table, run in runs]
+    return pd.concat(parts, ignore_index=True) if parts[1:] else parts[0].reset_index(drop=True)
 
 
-def _hashes(values: "pd.DataFrame | pd.Series") -> np.ndarray:
-    from pandas.util import hash_pandas_object
-
-    return hash_pandas_object(values, index=False).to_numpy()
+def _lower_case(column: "pd.Series") -> np.ndarray:
+    codes, levels = column.factorize()
+    return np.array([*(str(level).casefold() for level in levels), ""], object)[codes]

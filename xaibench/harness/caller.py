@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from torch import nn
@@ -15,7 +15,15 @@ from xaibench.core.model import Model
 from xaibench.errors import InputError
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import Board
-from xaibench.harness.frames import MOST_BACKGROUND, GivenTable, with_class_indices
+from xaibench.harness.frames import (
+    MOST_BACKGROUND,
+    Reference,
+    as_frame,
+    as_rows,
+    in_order_of,
+    on_frames,
+    with_class_indices,
+)
 from xaibench.harness.inputs import as_graphs, as_samples, as_several, holds_graphs, holds_several, own_labels
 from xaibench.harness.tensors import as_background, as_tensor, class_per_sample, given_baseline, make_batch
 from xaibench.harness.validation import Fields, Place, validate
@@ -46,6 +54,7 @@ class Caller:
     estimator: Any  # or a function, in place of the model
     settings: dict[str, Any]
     encoder: Encoder | None = None
+    _reference: Reference | None = None
     _graph_encoders: dict[frozenset[str], GraphEncoder] = field(default_factory=dict)
 
     @classmethod
@@ -63,7 +72,8 @@ class Caller:
     def board(self, inputs: Any, **changed: Any) -> tuple[Board, Batch]:
         """Also an example of its batches."""
         settings = self.settings | changed
-        if self.estimator is not None or settings["preprocess"]:
+        from_mean = str(settings["baseline"]) == "mean" and getattr(inputs, "ndim", None) == 2
+        if self.estimator is not None or settings["preprocess"] or from_mean:
             settings = with_class_indices(settings, self.estimator)
             board, example = self._of_table(inputs, settings)
         elif holds_several(inputs):
@@ -90,8 +100,11 @@ class Caller:
                 "for SMILES, pass xaibench.Molecule objects"
             )
         layout = {name: settings[name] for name in ("features", "baseline", "modality", "context", "labels")}
+        layout["baseline"], others = (
+            in_order_of(inputs, settings[name]) for name in ("baseline", "background")
+        )
         batch = make_batch(self.model, inputs, **layout).filled(settings["fill"])
-        background = as_background(settings["background"], batch)
+        background = as_background(others, batch)
         board = Board(
             "inputs", self._name, self.model, batch.modality, batch.ids, batch.take, settings["seed"]
         )
@@ -112,21 +125,32 @@ class Caller:
         return self._of_samples(as_graphs, samples, settings)
 
     def _of_table(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
-        given = GivenTable.of(inputs, settings)
-        samples, encoder = given.samples + given.baseline, self.encoder
+        frame, encoder, reference = as_frame(inputs, "inputs"), self.encoder, self._reference
+        samples = [replace(row, id=str(at)) for at, row in enumerate(as_rows(frame, "inputs"))]
+        if reference is None or reference.columns != list(frame.columns):
+            encoder, self._reference = None, (reference := Reference.of(frame, settings))
         if not (isinstance(encoder, TableEncoder) and encoder.knows(samples)):
-            classifier, reference = (
-                given.fitted(self._classifier),
-                given.background or given.baseline or samples,
+            classifier, rows = (
+                on_frames(self._classifier, inputs),
+                reference.background or reference.baseline or samples,
             )
-            encoder = TableEncoder(classifier, samples, reference, self.model.device, self.model.precision)
+            encoder = TableEncoder(
+                classifier, samples + reference.baseline, rows, self.model.device, self.model.precision
+            )
+            self._table_baseline = (
+                encoder.encode(reference.baseline).x[0] if reference.baseline else settings["baseline"]
+            )
+            self._table_background = cache(
+                partial(encoder.background, reference.background[:MOST_BACKGROUND], 0)
+            )
         self._adopt(encoder)
-        baseline = encoder.encode(given.baseline).x[0] if given.baseline else settings["baseline"]
-        changed = {"baseline": baseline, "background": given.background[:MOST_BACKGROUND] or None}
-        board, example = self._of_samples(lambda samples, _: samples, given.samples, settings | changed)
-        if settings["background_labels"] is not None:
-            self.model.lessons = cache(lambda: given.lessons(encoder, example, settings["background_labels"]))
-        return replace(board, columns=given.positions(encoder.modality.names)), example
+        changed = {"baseline": self._table_baseline, "background": None}
+        board, example = self._of_samples(lambda samples, _: samples, samples, settings | changed)
+        if reference.background:
+            board.background = lambda _: self._table_background()
+        if (labels := settings["background_labels"]) is not None:
+            self.model.lessons = cache(partial(reference.lessons, encoder, example, labels))
+        return replace(board, columns=frame.columns.get_indexer(encoder.modality.names).tolist()), example
 
     def _of_several(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
         samples = as_several(inputs, "inputs", settings["context"])

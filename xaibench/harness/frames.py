@@ -1,5 +1,6 @@
 """The tables that a caller of the Python interface passes with an estimator, a function or a `preprocess`."""
 
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -22,54 +23,36 @@ MOST_BACKGROUND = 1000  # for methods that go through its rows; the baseline is 
 
 
 @dataclass(frozen=True)
-class GivenTable:
-    inputs: Any
-    samples: list[Sample]
-    background: list[Sample]
+class Reference:
+    """What tables like the caller's first are compared with."""
+
+    columns: list[Any]
+    background: list[Sample]  # in a seeded order, since files are often sorted
     baseline: list[Sample]  # one row, if the caller gives it
 
     @classmethod
-    def of(cls, inputs: Any, settings: dict[str, Any]) -> Self:
+    def of(cls, frame: "pd.DataFrame", settings: dict[str, Any]) -> Self:
         import pandas as pd
 
-        frame, background, baseline = _frame(inputs, "inputs"), settings["background"], settings["baseline"]
+        background, baseline = settings["background"], settings["baseline"]
         if background is None and (baseline is None or str(baseline) == "mean"):
             raise InputError("a table needs a reference: pass training rows as `background`, or a `baseline`")
         if isinstance(baseline, Mapping | pd.Series):
             baseline = pd.DataFrame([dict(baseline)])
-        elif not isinstance(baseline, str | None) and np.ndim(baseline) < 2:
-            baseline = (
-                np.full((1, frame.shape[1]), baseline)
-                if np.ndim(baseline) == 0
-                else np.asarray(baseline)[None]
-            )
-        others = {
-            name: [] if isinstance(given, str | None) else _rows(_frame(given, name, frame), name)
+        elif not isinstance(baseline, str | None) and np.ndim(baseline) == 0:
+            for name in (name for name, dtype in frame.dtypes.items() if dtype.kind not in "iufb"):
+                raise InputError(f"the column {name!r} holds no numbers, so baseline must be a whole row")
+            baseline = np.full((1, frame.shape[1]), baseline)
+        elif not isinstance(baseline, str | None) and np.ndim(baseline) == 1:
+            baseline = np.asarray(baseline)[None]
+        others, one = (
+            [] if isinstance(given, str | None) else as_rows(as_frame(given, name, frame), name)
             for name, given in (("background", background), ("baseline", baseline))
-        }
-        if len(others["baseline"]) > 1:
-            raise InputError("baseline must be one row; pass several as `background`")
-        samples = [replace(sample, id=str(at)) for at, sample in enumerate(_rows(frame, "inputs"))]
-        return cls(inputs, samples, **others)
-
-    def fitted(self, classifier: Classifier) -> Classifier:
-        """The caller's functions get what the caller passes: a data frame, an array or a tensor."""
-        function = classifier.preprocess or classifier.module
-        if hasattr(self.inputs, "columns") or isinstance(function, nn.Module) or hasattr(function, "predict"):
-            return classifier
-        dtype = self.inputs.dtype if isinstance(self.inputs, Tensor) else None
-
-        def on_frames(frame: "pd.DataFrame") -> Any:
-            return function(torch.tensor(frame.to_numpy(), dtype=dtype) if dtype else frame.to_numpy())
-
-        return (
-            replace(classifier, preprocess=on_frames)
-            if classifier.preprocess
-            else replace(classifier, module=on_frames)
         )
-
-    def positions(self, names: list[Any]) -> list[int]:
-        return self.samples[0].data.table.frame.columns.get_indexer(names).tolist()
+        if len(one) > 1:
+            raise InputError("baseline must be one row; pass several as `background`")
+        random.Random(settings["seed"]).shuffle(others)
+        return cls(list(frame.columns), others, one)
 
     def lessons(self, encoder: Encoder, example: Batch, labels: Any) -> tuple[Batch, Tensor]:
         targets = torch.tensor(np.asarray(labels, dtype=float if encoder.model.regression else int)).flatten()
@@ -78,24 +61,48 @@ class GivenTable:
                 f"background has {len(self.background)} rows, and background_labels {len(targets)}"
             )
         batch = encoder.encode(self.background).segmented("column")
-        return replace(batch, baseline=example.baseline.expand_as(batch.x)), targets
+        order = [sample.data.position for sample in self.background]
+        return replace(batch, baseline=example.baseline.expand_as(batch.x)), targets[order]
+
+
+def on_frames(classifier: Classifier, inputs: Any) -> Classifier:
+    """The caller's functions get what the caller passes: a data frame, an array or a tensor."""
+    function = classifier.preprocess or classifier.module
+    if hasattr(inputs, "columns") or isinstance(function, nn.Module) or hasattr(function, "predict"):
+        return classifier
+    dtype = inputs.dtype if isinstance(inputs, Tensor) else None
+
+    def call(frame: "pd.DataFrame") -> Any:
+        return function(torch.tensor(frame.to_numpy(), dtype=dtype) if dtype else frame.to_numpy())
+
+    return replace(classifier, preprocess=call) if classifier.preprocess else replace(classifier, module=call)
 
 
 def with_class_indices(settings: dict[str, Any], estimator: Any) -> dict[str, Any]:
-    """Labels are spelt as the estimator's classes, and so is a target that is no index."""
+    """Labels are spelt as the estimator's classes, and so is a target, unless it is an index among words."""
     classes = list(getattr(estimator, "classes_", []))
+    classes *= not any(map(np.ndim, classes))  # of several labels, which is refused later
     changed: dict[str, Any] = {}
     for name in ("labels", "background_labels", "target"):
         given = np.atleast_1d(
             np.asarray(settings[name].cpu() if isinstance(settings[name], Tensor) else settings[name])
         )
-        if classes and settings[name] is not None and (name != "target" or given.dtype.kind not in "iu"):
+        is_index = name == "target" and given.dtype.kind in "iu" and isinstance((classes or [""])[0], str)
+        if classes and settings[name] is not None and not is_index:
             for odd in set(given.ravel().tolist()) - set(classes):
                 raise InputError(f"{name}: {unknown('class', odd, map(str, classes))}")
             changed[name] = [classes.index(label) for label in given.ravel().tolist()]
     if not classes and (settings["task"] == "regression" or hasattr(estimator, "score")):
         changed["labels"] = None  # measurements, which no metric uses
     return settings | changed
+
+
+def in_order_of(inputs: Any, other: Any) -> Any:
+    """A data frame or a row with the inputs' columns, in their order. Anything else stays as it is."""
+    names = getattr(other, "axes", [[]])[-1]
+    return (
+        other[inputs.columns] if hasattr(inputs, "columns") and set(inputs.columns) <= set(names) else other
+    )
 
 
 def like_table(inputs: Any, scores: Tensor, columns: list[int]) -> Any:
@@ -107,10 +114,10 @@ def like_table(inputs: Any, scores: Tensor, columns: list[int]) -> Any:
     return pd.DataFrame(whole.numpy(), inputs.index, inputs.columns) if hasattr(inputs, "columns") else whole
 
 
-def _frame(given: Any, name: str, like: "pd.DataFrame | None" = None) -> "pd.DataFrame":
+def as_frame(given: Any, name: str, like: "pd.DataFrame | None" = None) -> "pd.DataFrame":
     import pandas as pd
 
-    if not isinstance(given, pd.DataFrame):
+    if not isinstance(given, pd.DataFrame) or (like is not None and isinstance(like.columns, pd.RangeIndex)):
         try:
             array = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given)
         except (TypeError, ValueError) as error:
@@ -121,11 +128,9 @@ def _frame(given: Any, name: str, like: "pd.DataFrame | None" = None) -> "pd.Dat
                 f"not of shape {list(array.shape)}; other inputs need an nn.Module"
             )
         given = pd.DataFrame(array, columns=None if like is None else like.columns).infer_objects()
-    for missing in [] if like is None else like.columns.difference(given.columns, sort=False)[:1]:
-        raise InputError(f"{name} lacks the column {missing!r}")
-    return given if like is None else given[like.columns]
+    return given
 
 
-def _rows(frame: "pd.DataFrame", name: str) -> list[Sample]:
+def as_rows(frame: "pd.DataFrame", name: str) -> list[Sample]:
     with Place((name,)).blamed():
         return rows(frame)

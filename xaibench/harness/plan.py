@@ -145,7 +145,8 @@ def _board(
 
 def _behaviour(model: Model, example: Batch) -> list[str]:
     """The model's answer to a fixed input, which shows settings that no weight or source file holds."""
-    noise = torch.rand(example.x.shape, generator=torch.Generator().manual_seed(0))
-    logits = model.module(noise.to(example.x), example.context)[0]
+    noise = torch.rand(example.x.shape, generator=torch.Generator().manual_seed(0)).to(example.x)
+    # Noise is no row that an estimator could read.
+    logits = model.module(example.baseline if model.trees else noise, example.context)[0]
     # Rounded, since threads change the last digits.
     return [f"{value:.3e}" for value in (*logits[:2], logits.norm())]

@@ -16,6 +16,7 @@ from xaibench.harness.loaders import load_samples
 from xaibench.harness.splits import Splits, divide
 from xaibench.harness.suite import Suite
 from xaibench.modalities.content import content_digest, truth_digest
+from xaibench.modalities.table.samples import with_task_of
 from xaibench.modalities.text.tokens import flaw
 
 Say = Callable[[str], None]
@@ -50,24 +51,27 @@ def select(
         other = load_samples(source, data, suite.seed, say)[1]
     to_train = any(model.entry.wants("training_set") for model in suite.models_for(dataset))
     if to_train and other is None and all(sample.label is None for sample in samples):
+        example = f"{{name: {dataset.entry.name}, path: ..., label_column: ...}}"
         raise dataset.place.error(
             "the model needs labelled samples to train on: "
-            + ("name their `label_column`, or give " if "label_column" in dataset.parameters else "")
+            + (
+                f"name their column, as in {example}, or give "
+                if "label_column" in dataset.parameters
+                else ""
+            )
             + "a data set with labels, as `train` or --dataset"
         )
-    splits = divide(samples, suite.seed, to_train, other)
     is_table = isinstance(samples[0].data, Row)
-    regression = is_table and samples[0].data.table.regression
-    if is_table and to_train and not regression:  # an estimator has no output for a class that it never saw
-        learned = {None, *(sample.label for sample in splits.train)}
-        unlearned = {
-            s.id: f"no training row has its label: {s.label}" for s in splits.test if s.label not in learned
-        }
-        splits, unusable = (
-            replace(splits, test=[s for s in splits.test if s.id not in unlearned]),
-            unusable | unlearned,
-        )
-        samples = splits.train + splits.test
+    if is_table and other and isinstance(other[0].data, Row):
+        with dataset.place.blamed():
+            samples = with_task_of(other[0].data.table, samples)
+    splits, regression = (
+        divide(samples, suite.seed, to_train, other),
+        is_table and samples[0].data.table.regression,
+    )
+    if is_table and to_train and not regression:
+        splits, unlearned = _without_unlearned(splits)
+        samples, unusable = splits.train + splits.test, unusable | unlearned
     if not splits.test:
         raise dataset.place.error(f"{dataset.label} has no test samples to explain")
     labelled = any(sample.label is not None for sample in splits.test)
@@ -86,6 +90,15 @@ def select(
     )
     training = _training_set(dataset, splits, labels, suite.seed, say) if to_train else None
     return Selection(dataset, chosen, background, labels, left_out, splits, training)
+
+
+def _without_unlearned(splits: Splits) -> tuple[Splits, dict[str, str]]:
+    """An estimator has no output for a class that it never saw."""
+    learned = {None, *(sample.label for sample in splits.train)}
+    reasons = {
+        s.id: f"no training row has its label: {s.label}" for s in splits.test if s.label not in learned
+    }
+    return replace(splits, test=[sample for sample in splits.test if sample.id not in reasons]), reasons
 
 
 def grouped(left_out: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -67,8 +67,8 @@ def identity(sample: Sample) -> Hashable:
     data = sample.data
     if isinstance(data, dict):
         return tuple(identity(Sample(sample.id, part)) for part in data.values())
-    if isinstance(data, Row):  # equal rows are common, and are different cases
-        return sample.id, data.table.numbers[data.position]
+    if isinstance(data, Row):
+        return data.table.identities[data.position]
     if isinstance(data, Text):
         return "".join(data.whole.casefold().split())
     if isinstance(data, Molecule):

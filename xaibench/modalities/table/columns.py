@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Decimal = Literal[".", ","]
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "null"}  # among categories, where a dash may be one
 MOSTLY, FEW = 0.89, 10
-_DECORATION = "[$€£¥% '\u2019]"
+_DECORATION = "[$€£¥% ]|['\u2019](\\d{3})"
 _NUMBERS = {
     point: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
     for point, group in ((".", ","), (",", "."))
@@ -46,7 +46,7 @@ class _Column:
         self.filled = distinct[
             ~(distinct.str.lower().isin({"", *GAPS}) | distinct.str.fullmatch(NO_VALUE.pattern, case=False))
         ]
-        plain = self.filled.str.normalize("NFKC").str.replace(_DECORATION, "", regex=True)
+        plain = self.filled.str.normalize("NFKC").str.replace(_DECORATION, r"\1", regex=True)
         self.plain = plain.str.replace("\u2212", "-").str.replace(
             r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True
         )
@@ -64,7 +64,8 @@ class _Column:
             )
             digits = self.plain.str.replace("," if decimal == "." else ".", "").str.replace(",", ".")
             numbers = digits.astype(object).astype(float)
-            return self.cells.map(numbers.mask(self.filled.str.contains("%"), numbers / 100)).astype(float)
+            read = self.cells.map(numbers.mask(self.filled.str.contains("%"), numbers / 100)).astype(float)
+            return read.astype("int64") if (read % 1 == 0).all() and read.abs().max() < 2**53 else read
         lower = self.filled.str.lower()
         if self._share(lower.str.fullmatch(_DATE)) > 0.5:
             return self.cells.map(self._dates(day_first))
@@ -72,6 +73,9 @@ class _Column:
             return self.cells.map(lower == "true")
         rising = self.counts.sort_values(kind="stable").index
         commonest = {cell.casefold(): cell for cell in rising if cell.casefold() not in BLANKS}
+        commonest = {
+            plain: cell for plain, cell in commonest.items() if cell != "None"
+        }  # a gap to pandas too
         return self.cells.map({cell: commonest.get(cell.casefold()) for cell in rising})
 
     def refuse(self, wrong: "pd.Series", problem: str) -> None:
@@ -95,6 +99,7 @@ class _Column:
                 self.refuse(
                     parts[0].notna() & (parts[0] != parts[1]), "ambiguous: set `day_first` to true or false"
                 )
+        self.refuse(parts[int(day_first)] > 12, "written in another order of day and month than the others")
         dates = [
             pd.to_datetime(cells, errors="coerce", format="mixed", dayfirst=day_first and short, utc=True)
             for short, cells in self.filled.groupby(parts[0].notna())

@@ -1,5 +1,6 @@
 """Data sets of tables."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -28,6 +29,7 @@ GERMAN = (
     "account duration history purpose amount savings employment instalment_rate status_and_sex guarantors "
     "residence property age other_plans housing credits job dependants telephone foreign label"
 )
+ID = r"(?i:(^|[^a-z])id$)|[a-z]I[Dd]$"
 FEWEST_NAMES = 20  # rows, from which a column that tells them apart is no accident
 
 
@@ -157,5 +159,8 @@ def _names_its_rows(column: "pd.Series") -> bool:
     if len(column) < FEWEST_NAMES or column.dtype.kind in "Mb":
         return False
     if is_numeric(column):
-        return bool(column.is_unique and column.sort_values().diff().iloc[1:].eq(1).all())
+        if not column.is_unique or (column % 1).any():
+            return False
+        dense = column.max() - column.min() < 4 * len(column)  # measurements that close would repeat
+        return bool(dense or column.is_monotonic_increasing or re.search(ID, str(column.name)))
     return column.nunique() > max(FEWEST_NAMES - 1, len(column) / 2)

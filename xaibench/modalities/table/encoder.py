@@ -16,12 +16,18 @@ from xaibench.core.model import Model
 from xaibench.core.rows import Row, frame_of
 from xaibench.core.seeds import derive_seed
 from xaibench.core.state import state_digest
-from xaibench.errors import InputError, NotApplicable, describe
+from xaibench.errors import InputError, NotApplicable
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.encoder import Encoder
-from xaibench.modalities.table.estimator import Estimator, OpaqueFeed, encoded_columns, with_flags
+from xaibench.modalities.table.estimator import OpaqueFeed, opened, with_flags
 from xaibench.modalities.table.files import find_column
-from xaibench.modalities.table.layout import Layout, as_they_are, through, typical_row, varied_rows
+from xaibench.modalities.table.fitted import (
+    categorical_columns,
+    columns_read,
+    reads_flags_as_numbers,
+    unwrapped,
+)
+from xaibench.modalities.table.layout import Layout, as_they_are, through, typical_row
 from xaibench.modalities.table.modality import Columns
 from xaibench.modalities.table.samples import is_numeric
 
@@ -46,20 +52,27 @@ class TableEncoder(Encoder):
         import pandas as pd
 
         tables = list(dict.fromkeys(row_of(sample).table for sample in [*samples, *reference]))
-        reader = classifier.preprocess or classifier.module
-        reader = getattr(reader, "__self__", reader)  # a method's estimator knows its columns
-        self._names = _model_columns(reader, [table.frame for table in tables])
-        whole = self._own(pd.concat([table.frame for table in tables], ignore_index=True))
+        reader = unwrapped(classifier.preprocess or classifier.module)
+        self._given, self._opaque = classifier.module, not isinstance(classifier.module, nn.Module)
+        self._names = columns_read(reader, [table.frame for table in tables])
+        self._flags_are_numbers = (
+            self._opaque and not classifier.preprocess and reads_flags_as_numbers(reader)
+        )
+        whole = pd.concat([self._own(table.frame) for table in tables], ignore_index=True)
         known = self._frame(reference[:MOST_REFERENCE_ROWS])
-        listed = set(encoded_columns(reader))
-        categorical = [name for name, column in whole.items() if name in listed or not is_numeric(column)]
+        categorical = categorical_columns(reader, whole)
         labelled: Task | None = "classification" if samples[0].label is not None else None
         task = classifier.task or ("regression" if tables[0].regression else labelled)
-        self._given, self._opaque = classifier.module, not isinstance(classifier.module, nn.Module)
         if self._opaque:
             typical = typical_row(known, categorical)
             whole = pd.concat([typical, whole], ignore_index=True)
-            self.model, self._layout = _opaque_model(classifier, whole, categorical, task, device)
+            module = opened(self._given, classifier.preprocess, whole, categorical, task)
+            self.model, self._layout = (
+                Model(module, device, "float32", None, OpaqueFeed(), module.scale),
+                module.layout,
+            )
+            self.model.trees = module.trees
+            self.model.learn = module.refit if hasattr(module.estimator, "get_params") else None
             mean = self._tensor_of(typical)[0]
         else:
             self._layout = _for_network(classifier.preprocess, whole)
@@ -106,14 +119,16 @@ class TableEncoder(Encoder):
 
     def seed_of(self, sample: Sample) -> int:
         row = row_of(sample)
-        return derive_seed(row.table.numbers[row.position])
+        return derive_seed(row.table.values[row.position])
 
     def _columns(self, encoded: Tensor, mean: Tensor, categorical: list[int]) -> Columns:
         owners = np.tile(self._layout.owners, 1 + self._opaque).tolist()
         # Features count in the order of their elements, so that a score per feature is never a permuted map.
         features = {column: at for at, column in enumerate(dict.fromkeys(at for at in owners if at >= 0))}
         if not features:
-            raise InputError("the model's input is the same for all rows")
+            raise InputError(
+                "the model's input is the same for all rows; give it more, as `background` or --dataset"
+            )
         low, high = encoded.aminmax(dim=0)
         # Noise suits a measurement, and neither a category nor a flag.
         measured = ((low < encoded) & (encoded < high)).any(0) & mean.new_tensor(
@@ -121,12 +136,22 @@ class TableEncoder(Encoder):
         ).bool()
         numbers, names = mean.new_tensor([features.get(at, -1) for at in owners]).long(), list(self._names)
         return Columns(
-            [names[at] for at in features], numbers, mean, encoded[:MOST_DONORS], (high - low) * measured
+            [names[at] for at in features],
+            numbers,
+            mean,
+            encoded[:MOST_DONORS],
+            (high - low) * measured,
+            self._layout.coded,
         )
 
     def _own(self, frame: "pd.DataFrame") -> "pd.DataFrame":
         """The model's columns, under its names for them."""
-        return frame[list(self._names)].set_axis(list(self._names.values()), axis=1)
+        if list(frame.columns) != list(self._names) or list(self._names) != list(self._names.values()):
+            frame = frame[list(self._names)].set_axis(list(self._names.values()), axis=1)
+        flags = [
+            name for name, dtype in frame.dtypes.items() if dtype.kind == "b" and self._flags_are_numbers
+        ]
+        return frame.astype(dict.fromkeys(flags, float)) if flags else frame
 
     def _frame(self, samples: Sequence[Sample]) -> "pd.DataFrame":
         return self._own(frame_of(map(row_of, samples)))
@@ -148,57 +173,6 @@ def row_of(sample: Sample) -> Row:
     if not isinstance(sample.data, Row):
         raise InputError(f"the model reads tables, but the sample {sample.id} is no row of one")
     return sample.data
-
-
-def _model_columns(model: Any, frames: list["pd.DataFrame"]) -> dict[Any, Any]:
-    """The columns that the model reads, in its order, each with the model's name for it."""
-    own, names = frames[0].columns, list(getattr(model, "feature_names_in_", []))
-    names *= names[:1] != ["Column_0"]  # LightGBM makes up names for an array
-    if names and any(isinstance(name, str) for name in own):
-        try:
-            columns = {find_column(frames[0], name): name for name in names}
-        except InputError as error:
-            raise InputError(f"the table lacks one of the model's columns: {error}") from error
-    elif (count := getattr(model, "n_features_in_", len(own))) != len(own):
-        raise InputError(f"the model reads {count} columns, but the table has {len(own)}")
-    else:
-        columns = dict(zip(own, names or own, strict=True))
-    for missing in (name for frame in frames for name in columns if name not in frame.columns):
-        raise InputError(f"the training rows lack the column {missing!r}")
-    return columns
-
-
-def _opaque_model(
-    classifier: Classifier,
-    frame: "pd.DataFrame",
-    categorical: list[Any],
-    task: Task | None,
-    device: torch.device,
-) -> tuple[Model, Layout]:
-    """The first row of `frame` is the baseline."""
-    rows = varied_rows(frame)
-    rows = rows[rows.notna().all(axis=1) | (rows.index == 0)]  # not every model takes gaps
-    given, layout = classifier.module, as_they_are(frame, categorical)
-    if classifier.preprocess:
-        layout = through(classifier.preprocess, frame)
-    try:
-        module = Estimator(given, layout, task, example := layout.encode(rows))
-        expected = module.scores(example)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"the model fails on the table's rows: {describe(error)}") from error
-    pipeline = getattr(given, "best_estimator_", given)
-    if not classifier.preprocess and len(getattr(pipeline, "steps", [])) > 1:
-        # With the last step alone, a row is encoded once and not for each of its masks.
-        with suppress(InputError, ValueError, TypeError):
-            named = hasattr(pipeline, "feature_names_in_")
-            inner = through(lambda some: pipeline[:-1].transform(some if named else some.to_numpy()), frame)
-            last = Estimator(pipeline[-1], inner, task, example := inner.encode(rows))
-            module = last if np.allclose(last.scores(example), expected) else module
-    model = Model(module, device, "float32", feed=OpaqueFeed(), scale=module.scale)
-    model.trees, model.learn = module.trees, module.refit if hasattr(module.estimator, "get_params") else None
-    return model, module.layout
 
 
 def _for_network(preprocess: Any, frame: "pd.DataFrame") -> Layout:

@@ -1,9 +1,10 @@
 """A scikit-learn-style estimator or a plain function, as a module without gradients."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,11 @@ from xaibench.core.logits import Feed, Scale
 from xaibench.core.trees import Trees
 from xaibench.errors import InputError, NotApplicable, describe
 from xaibench.kernels.capture import Trace
-from xaibench.modalities.table.layout import Layout
+from xaibench.modalities.table.fitted import unwrapped
+from xaibench.modalities.table.layout import Layout, as_they_are, through, varied_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NO_NETWORK = "the model is no PyTorch network, so it has no gradient or layers"
 MARGIN_FLAGS = ("output_margin", "raw_score")  # of XGBoost and LightGBM
@@ -58,11 +63,39 @@ class Estimator(nn.Module):
             else scores
         )
 
-    def _outputs(self, matrix: np.ndarray) -> np.ndarray:
+    def check_classes(self, matrix: np.ndarray) -> None:
+        """The class with the highest score is explained, so that must be the one that the model predicts."""
+        if (
+            self.scale == "value"
+            or not hasattr(self.estimator, "classes_")
+            or not hasattr(self.estimator, "predict")
+        ):
+            return
+        predicted, scores = np.asarray(self.estimator.predict(self._decoded(matrix))), self._both(matrix)
+        if predicted.size != len(matrix):
+            raise InputError(
+                "the model predicts several labels per row; pass a function that returns one's scores"
+            )
+        classes = np.asarray(self.estimator.classes_)
+        if scores.shape[1] != len(classes) or np.mean(classes[scores.argmax(1)] != predicted.ravel()) > 0.05:
+            raise InputError(
+                "the model does not predict its highest-scoring class, as with a tuned threshold or "
+                "one-against-one margins; pass a function that returns a score per class, and the `target`"
+            )
+
+    def _both(self, matrix: np.ndarray) -> np.ndarray:
+        scores = self.scores(matrix)
+        return np.hstack([-scores, scores]) if scores.shape[1] == 1 and self.scale == "logit" else scores
+
+    def _decoded(self, matrix: np.ndarray) -> Any:
         given = self.layout.decode(matrix)
-        if hasattr(self.estimator, "n_features_in_") and not hasattr(self.estimator, "feature_names_in_"):
-            given = np.asarray(given)
-        output = self._score(given)
+        on_arrays = hasattr(self.estimator, "n_features_in_") and not hasattr(
+            self.estimator, "feature_names_in_"
+        )
+        return np.asarray(given) if on_arrays else given
+
+    def _outputs(self, matrix: np.ndarray) -> np.ndarray:
+        output = self._score(self._decoded(matrix))
         try:
             scores = np.asarray(output.detach() if isinstance(output, Tensor) else output, dtype=float)
             return scores.reshape(len(matrix), -1)
@@ -75,7 +108,7 @@ class Estimator(nn.Module):
 
         regression, y = self.scale == "value", targets.cpu().numpy()
         fitted = clone(self.estimator).fit(
-            self.layout.decode(with_gaps(x)), y if regression else self.estimator.classes_[y]
+            self._decoded(with_gaps(x)), y if regression else self.estimator.classes_[y]
         )
         other = self.__deepcopy__({})
         other.estimator, other._score = fitted, _scorer(fitted, "regression" if regression else None)[0]
@@ -84,14 +117,9 @@ class Estimator(nn.Module):
     def trees(self) -> Trees:
         if self.layout.coded:
             raise NotApplicable(
-                "it needs trees that read numbers; put a one-hot encoder before them in a Pipeline"
+                "it needs trees that read numbers, after Pipeline steps that keep the columns apart"
             )
-
-        def predict(matrix: np.ndarray) -> np.ndarray:
-            scores = self.scores(matrix)
-            return np.hstack([-scores, scores]) if scores.shape[1] == 1 and self.scale == "logit" else scores
-
-        return Trees(self.estimator, with_gaps, predict)
+        return Trees(self.estimator, with_gaps, self._both)
 
 
 def with_flags(matrix: np.ndarray) -> np.ndarray:
@@ -107,21 +135,38 @@ def is_estimator(model: Any) -> bool:
     return not isinstance(model, nn.Module | type) and (callable(model) or hasattr(model, "predict"))
 
 
-def encoded_columns(model: Any) -> Iterator[Any]:
-    """The columns that a fitted scikit-learn model takes for categories, which may be numbers."""
-    names = getattr(model, "feature_names_in_", range(getattr(model, "n_features_in_", 0)))
-    if hasattr(model, "categories_"):
-        yield from names
-    elif (flags := getattr(model, "is_categorical_", None)) is not None:
-        yield from (name for name, flag in zip(names, flags, strict=True) if flag)
-    elif hasattr(model, "best_estimator_"):
-        yield from encoded_columns(model.best_estimator_)
-    for _, step in getattr(model, "steps", [])[:1]:
-        yield from encoded_columns(step)
-    for _, part, columns in getattr(model, "transformers_", []):
-        if any(hasattr(step, "categories_") for _, step in getattr(part, "steps", [("", part)])):
-            own = np.atleast_1d(columns) if not isinstance(columns, slice) else np.arange(len(names))[columns]
-            yield from (own if own.dtype.kind in "OU" else np.asarray(names)[own]).tolist()
+def opened(
+    model: Any, preprocess: Any, frame: "pd.DataFrame", categorical: list[Any], task: Task | None
+) -> Estimator:
+    """The first row of `frame` is the baseline. Of a Pipeline, the last step is taken if it answers alike.
+
+    A row is then encoded once, and not again for each of its masks.
+    """
+    model, rows = getattr(model, "best_estimator_", model), varied_rows(frame)
+    rows = rows[rows.notna().all(axis=1) | (rows.index == 0)]  # not every model takes gaps
+    layout = through(preprocess, frame) if preprocess else as_they_are(frame, categorical)
+    try:
+        whole = Estimator(model, layout, task, example := layout.encode(rows))
+        expected = whole.scores(example)
+        whole.check_classes(example)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"the model fails on the table's rows: {describe(error)}") from error
+
+    def head(zero_is_gap: bool, some: "pd.DataFrame") -> Any:
+        encoded = model[:-1].transform(some if hasattr(model, "feature_names_in_") else some.to_numpy())
+        if zero_is_gap and hasattr(encoded, "toarray"):  # as XGBoost reads a sparse matrix
+            return np.where(encoded.toarray() == 0, np.nan, encoded.toarray())
+        return encoded
+
+    for zero_is_gap in (False, True) * (not preprocess and len(getattr(model, "steps", [])) > 1):
+        with suppress(InputError, ValueError, TypeError):
+            inner = through(partial(head, zero_is_gap), frame)
+            last = Estimator(unwrapped(model[-1]), inner, task, example := inner.encode(rows))
+            if np.allclose(last.scores(example), expected):
+                return last
+    return whole
 
 
 def _scorer(model: Any, task: Task | None) -> tuple[Callable[[Any], Any], Scale | None]:
@@ -141,7 +186,7 @@ def _scorer(model: Any, task: Task | None) -> tuple[Callable[[Any], Any], Scale 
             raise InputError(
                 "the model is a classifier, but the task is regression; set `task: classification`"
             )
-        if hasattr(model, "decision_function") and getattr(model, "decision_function_shape", "") != "ovo":
+        if hasattr(model, "decision_function"):
             return model.decision_function, "logit"
         last = model.steps[-1][1] if hasattr(model, "steps") else model
         for flag in (

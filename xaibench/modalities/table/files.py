@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 SPREADSHEETS, PARQUET = {".xlsx", ".xlsm", ".xls", ".ods"}, {".parquet", ".pq"}
 MOST_BYTES = 2**28
+CASTS = {"decimal": float, "date": "datetime64[us]"}  # of Parquet's types that pandas leaves as objects
 TOTALS = {"total", "totals", "grandtotal", "sum"}  # start a last row that is no sample
 Lines = list[tuple[int, list[str]]]
 
@@ -78,12 +79,20 @@ def _binary(path: Path, header: Sequence[str] | None, sheet: str | None) -> "pd.
 
     try:
         if path.suffix.lower() in PARQUET:
-            return pd.read_parquet(path)
-        grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False, engine="calamine")
+            frame = pd.read_parquet(path)
+            kinds = {name: pd.api.types.infer_dtype(column) for name, column in frame.items()}
+            return frame.astype({name: CASTS[kind] for name, kind in kinds.items() if kind in CASTS})
+        grid = pd.read_excel(path, sheet or 0, header=None, dtype=object, na_filter=False, engine="calamine")
     except Exception as error:
         raise InputError(f"{path}: cannot read it ({describe(error)})") from error
-    rows = ([cell.strip() for cell in row] for row in grid.to_numpy().tolist())
+    rows = (list(map(_written, row)) for row in grid.to_numpy().tolist())
     return as_frame([(line, row) for line, row in enumerate(rows, 1) if any(row)], path, header)
+
+
+def _written(cell: Any) -> str:
+    """A number never gets three decimals, which could be read as thousands."""
+    text = str(cell).strip()
+    return text + "0" * (isinstance(cell, float) and text[-4:-3] == "." and "e" not in text)
 
 
 def _start(lines: Lines) -> int:

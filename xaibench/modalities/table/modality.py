@@ -63,10 +63,13 @@ class Columns(Tables):
     mean: Tensor
     reference: Tensor  # encoded training rows
     ranges: Tensor  # of each element over them; 0 for one that noise has no meaning in
+    coded: bool  # some elements are numbers that stand for categories
 
     def baseline(self, batch: Batch, name: str) -> Tensor:
         if name not in ("mean", "zero"):
             raise InputError(unknown("table baseline", name, ["mean", "zero"]))
+        if name == "zero" and self.coded:
+            raise InputError("the model reads categories as they are, and they have no zero; use `mean`")
         return self.mean.expand_as(batch.x) if name == "mean" else torch.zeros_like(batch.x)
 
     def remove(self, batch: Batch, rows: Tensor, keep: Tensor, classes: Tensor) -> tuple[Tensor, Context]:

@@ -131,8 +131,13 @@ def _numbers(column: "pd.Series") -> Callable[["pd.Series"], np.ndarray]:
 
 
 def _categories(column: "pd.Series") -> Callable[["pd.Series"], np.ndarray]:
+    import pandas as pd
+
     def written(cells: "pd.Series") -> "pd.Series":
-        return cells.astype(object).where(cells.notna(), "").astype(str).str.casefold()
+        """One file may have a category as a number, and another as a word."""
+        codes, distinct = cells.factorize()
+        words = [f"{cell:.15g}" if isinstance(cell, float) else str(cell).casefold() for cell in distinct]
+        return pd.Series(np.array([*words, ""], object)[codes])
 
     counts = written(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     levels = counts.index[:MOST_CATEGORIES]

@@ -1,6 +1,7 @@
 """Makes samples of a data frame."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,13 +31,27 @@ def rows(
     if task not in (None, "classification", "regression"):
         raise InputError(f"task must be 'classification' or 'regression', not {task!r}")
     label, split = (name and find_column(frame, name) for name in (label_column, split_column))
-    features = frame.drop(columns=[name for name in (label, split) if name is not None])
+    others = [name for name in (label, split) if name is not None]
+    features = frame.drop(columns=others) if others else frame
     kinds = {find_column(features, name): "category" for name in categorical}
     nothing: list[Any] = [None] * len(frame)
     labels, regression = (nothing, task == "regression") if label is None else _labels(frame[label], task)
     splits = nothing if split is None else list(map(read_split, _written(frame[split])))
-    table = Table(checked(features.astype(kinds)), regression)
+    table = Table(checked(features.astype(kinds) if kinds else features), regression)
     return [Sample(str(at + 1), Row(table, at), labels[at], splits[at]) for at in range(len(frame))]
+
+
+def with_task_of(training: Table, samples: list[Sample]) -> list[Sample]:
+    """A few test rows, or unlabelled ones, do not show whether their labels are measurements."""
+    if not training.regression or samples[0].data.table.regression:
+        return samples
+    tables = {table: replace(table, regression=True) for table in {sample.data.table for sample in samples}}
+    try:
+        labels = [None if sample.label is None else float(sample.label) for sample in samples]
+    except ValueError as error:
+        raise InputError(f"the training rows have numbers as labels, and these do not ({error})") from error
+    pairs = zip(samples, labels, strict=True)
+    return [replace(s, data=Row(tables[s.data.table], s.data.position), label=label) for s, label in pairs]
 
 
 def checked(frame: "pd.DataFrame") -> "pd.DataFrame":
@@ -46,9 +61,9 @@ def checked(frame: "pd.DataFrame") -> "pd.DataFrame":
         )
     if frame.columns.has_duplicates:
         raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
-    for name, column in frame.select_dtypes("floating").items():
-        if column.abs().eq(np.inf).any():
-            raise InputError(f"the column {name!r} holds infinity; make those cells missing, or finite")
+    floats = frame.select_dtypes("floating")
+    for name in floats.columns[np.isinf(floats.to_numpy(float, na_value=np.nan)).any(0)][:1]:
+        raise InputError(f"the column {name!r} holds infinity; make those cells missing, or finite")
     return frame.reset_index(drop=True)
 
 
