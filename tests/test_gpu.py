@@ -164,7 +164,8 @@ def test_a_table_suite_agrees(kind, tmp_path):
     )
     (tmp_path / "suite.yaml").write_text(
         f"{{datasets: [{{name: known_terms, size: 300}}], models: [{kind}], samples: 6,"
-        f" methods: [{methods}, shap_tree, generalized_ig], metrics: [auroc, {{name: fidelity, fill: shuffle}}]}}"
+        f" methods: [{methods}, shap_tree, generalized_ig],"
+        f" metrics: [auroc, {{name: fidelity, fill: shuffle}}]}}"
     )
     cpu, gpu = (xaibench.run("suite.yaml", device=device, track=False) for device in ("cpu", "cuda"))
     assert not gpu.failed

@@ -69,6 +69,32 @@ def test_texts_get_word_scores_that_do_not_depend_on_their_company(inputs):
     torch.testing.assert_close(alone.scores, together[0].scores)
 
 
+class Masking(Asker):
+    def forward(self, image, ids, facts, attention_mask=None):
+        mask = ids != 9 if attention_mask is None else attention_mask
+        return self.answer(image, self.words(ids.T).transpose(0, 1) * mask[..., None], facts)
+
+
+@pytest.mark.parametrize("given", [None, torch.bool, torch.long, torch.float])
+def test_the_model_gets_the_callers_mask_or_none_and_it_is_not_explained(inputs, given):
+    model, (image, ids, facts) = initialised(Masking()), inputs
+    masks = [] if given is None else [(ids > 4).to(given)]
+    (expected,) = torch.autograd.grad(model(image.requires_grad_(), ids, facts, *masks)[:, 0].sum(), image)
+    maps = Explainer(model, "input_x_gradient")((*inputs, *masks), 0)
+    torch.testing.assert_close(maps[0], image.detach() * expected)
+    assert maps[3:] == (None,) * len(masks)
+
+
+def test_maps_made_elsewhere_score_as_the_method_does(inputs):
+    model = initialised(Asker())
+    settings = {"features": "patch:4", "background": tuple(part.roll(1, -1) for part in inputs)}
+    context = {"weight": torch.ones(2)}
+    maps = Explainer(model, "deep_shap", **settings)(inputs, context=context)
+    made = xaibench.compare(model, inputs, ["deep_shap"], ["fidelity"], context=context, **settings)
+    given = xaibench.score(model, inputs, {"deep_shap": maps}, context=context, **settings)
+    assert made.scores["value"].notna().all() and made.scores.equals(given.scores)
+
+
 def test_every_method_works_or_says_why_not(inputs):
     image, _, facts = inputs
     given = image, ["a good film", "a dull end"], facts

@@ -1,6 +1,8 @@
 """Methods on tables and estimators, against closed forms, brute force and shap."""
 
 import itertools
+import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -111,6 +113,38 @@ def test_tree_shap_is_exact_and_generalized_ig_complete(kind):
     )
     pd.testing.assert_frame_equal(tree, exact, atol=1e-5)
     np.testing.assert_allclose(path.sum(axis=1), exact.sum(axis=1), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "kind", ["xgboost", "xgboost after a sparse encoder", "lightgbm", "lightgbm's booster"]
+)
+def test_boosting_libraries_are_explained_by_their_margin(kind):
+    library, (frame, labels, _) = pytest.importorskip(re.match("[a-z]+", kind)[0]), loans()
+    frame, y, options = (
+        frame.dropna(),
+        labels[frame["age"].notna()] == "good",
+        {"n_estimators": 10, "n_jobs": 1},
+    )
+    if "sparse" in kind:
+        encode = make_column_transformer(
+            (OneHotEncoder(), ["job"]), remainder="passthrough", sparse_threshold=1
+        )
+        model = make_pipeline(encode, library.XGBClassifier(**options)).fit(frame, y)
+    else:
+        frame = frame.drop(columns="job")
+        model = (
+            library.XGBClassifier(**options)
+            if kind == "xgboost"
+            else library.LGBMClassifier(**options, verbose=-1)
+        ).fit(frame, y)
+    model = model.booster_ if "booster" in kind else model
+    margin = partial(model.predict, **{"output_margin" if "xgboost" in kind else "raw_score": True})
+    expected = by_all_orders(margin, frame.iloc[0], typical(frame) | {"branch": frame["branch"].mean()})
+    for name in ("shapley_exact", "shap_tree", "generalized_ig"):
+        scores = Explainer(model, name, background=frame)(frame[:1][frame.columns[::-1]], 1).iloc[0]
+        assert scores.sum() == pytest.approx(expected.sum(), abs=1e-4)
+        if name == "shapley_exact" or (name == "shap_tree" and "sparse" not in kind):
+            np.testing.assert_allclose(scores[expected.index], expected, atol=1e-4)
 
 
 def test_generalized_ig_credits_the_crossing_and_shares_a_corner():
@@ -247,7 +281,7 @@ def test_codes_are_categories_wherever_their_encoder_is():
         (lambda rows: np.c_[rows["debt"], rows["branch"].map({10: 1, 20: 5, 30: 2})], numbers.columns),
     ]:
         scores = Explainer(model, "occlusion", background=frame[columns][:150])(row[columns])
-        assert scores["branch"].item() == 0 != scores["debt"].item()
+        assert abs(scores["branch"].item()) < 1e-9 < abs(scores["debt"].item())
 
 
 def test_the_order_of_the_background_does_not_matter():

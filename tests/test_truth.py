@@ -93,6 +93,38 @@ def test_masks_are_found_by_name_and_are_no_images(name, mode, scale, tmp_path):
     )
 
 
+@pytest.mark.parametrize("kind", ["white first", "black on nothing", "voc", "ringing", "no background"])
+def test_a_mask_is_what_a_viewer_shows(kind):
+    path = spot("a.png")
+    expected = np.asarray(Image.open(path))[..., 0] > 0
+    indices = Image.fromarray((~expected).astype(np.uint8) + (np.arange(64) == 0).astype(np.uint8))
+    if kind == "ringing":
+        Image.fromarray((200 * expected + np.arange(64) % 50).astype(np.uint8)).save("mask.png")
+    else:
+        colours = {
+            "white first": [255] * 3 + [0] * 6,
+            "black on nothing": [0] * 9,
+            "voc": [128, 0, 0, 0, 0, 0, 224, 224, 192],
+        }
+        indices.putpalette(colours.get(kind, range(1, 10)))
+        indices.save("mask.png", **{"transparency": b"\xff\0\0"} if kind == "black on nothing" else {})
+    if kind == "no background":
+        with pytest.raises(InputError, match="no black or transparent"):
+            read_marks(path, "mask.png")
+    else:
+        assert np.array_equal(np.asarray(read_marks(path, "mask.png"))[..., 0] > 0, expected)
+
+
+def test_boxes_for_another_size_are_upright_or_refused():
+    path = spot("a.png", orientation=6)
+    Path("a.xml").write_text(XML.format(32, 64, 16, 24, 23, 39))
+    assert np.array_equal(read_marks(path, "a.xml"), read_marks(path, [(24, 8, 39, 15)]))
+    Path("a.xml").write_text(XML.format(64, 64, 16, 24, 23, 39))
+    for truth, message in (("a.xml", "64 x 64 pixels"), ([(3, 3, 490, 20)], "outside")):
+        with pytest.raises(InputError, match=message):
+            read_marks(path, truth)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -100,6 +132,7 @@ def test_masks_are_found_by_name_and_are_no_images(name, mode, scale, tmp_path):
         ("cat/a.png,0.1,0.1,0.5,0.5", "in pixels"),
         ("file,x,y,w,h\ncat/a.png,1,1,5,5", "name the corners as x0 y0 x1 y1"),
         ("a.png,1,1,5,5", "not clear which image"),
+        ("cat/a.png,1,1,5,5\ndog/a.png,1,1,5", "a box is four numbers"),
         ("b.png,1,1,5,5", "marks none of the images"),
     ],
 )

@@ -1,6 +1,6 @@
 """What a metric declares and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -30,6 +30,6 @@ class Column:
 @dataclass(frozen=True)
 class Measure:
     values: Tensor  # [B]; NaN where undefined
-    undefined: str = "the metric gave no finite value"
+    undefined: str | Sequence[str] = "the metric gave no finite value"  # or a reason per sample
     curve: Tensor | None = None  # [B, points]
     remark: str | None = None  # the status of its values, in place of "ok"

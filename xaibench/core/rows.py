@@ -14,7 +14,7 @@ from xaibench.core.digest import digest
 if TYPE_CHECKING:
     import pandas as pd
 
-COINCIDENCE = 1e-7  # the chance that two rows are equal, if their columns are independent
+COINCIDENCE = 0.01  # that a row has an equal among a thousand or more, if columns are independent
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Table:
         )
         chance = math.prod(float((own * (own - 1)).sum()) / max(1, size * (size - 1)) for own in counts)
         whole = sum(self.values)
-        return self.values if chance < COINCIDENCE else [whole + at for at in range(size)]
+        return self.values if chance * max(size, 1000) < COINCIDENCE else [whole + at for at in range(size)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -92,6 +92,10 @@ class Caller:
         return board, example
 
     def _of_tensors(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
+        if isinstance(inputs, list | tuple) and len({getattr(part, "shape", None) for part in inputs}) > 1:
+            raise InputError(
+                "the inputs differ in shape; pass a model's several inputs as a tuple or a dict of tensors"
+            )
         if isinstance(inputs, str) or (
             isinstance(inputs, list) and any(isinstance(i, str | Text) for i in inputs)
         ):
@@ -158,7 +162,11 @@ class Caller:
             self._adopt(JointEncoder(self._classifier, samples[0], self.model.device, self.model.precision))
 
         def read(given: Any, name: str) -> list[Sample]:
-            return samples if name == "inputs" else as_several(given, name, None)
+            if name == "inputs":
+                return samples
+            # The background's context is never used, but a sample is not whole without one.
+            fixed = {key: samples[0].data[key] for key in settings["context"] or ()}
+            return [replace(other, data=fixed | other.data) for other in as_several(given, name, None)]
 
         return self._of_samples(read, inputs, settings | {"context": None})
 
@@ -181,7 +189,8 @@ class Caller:
         named = isinstance(baseline, str | None)
         if not isinstance(settings["features"], str | None) or not (named or kind in ("graph", "table")):
             raise InputError(
-                f"for {kind}s, {'features' if named else 'baseline'} must be a name, as in a suite"
+                f"for {'several input' if kind == 'joint' else kind}s, "
+                f"{'features' if named else 'baseline'} must be a name, as in a suite"
             )
         if not named and as_tensor(baseline, "baseline", self.model.device).ndim > 1:
             raise InputError("for graphs, baseline must be a name, a number or one node's features")

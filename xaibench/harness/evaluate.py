@@ -163,16 +163,14 @@ def _cells(column: str, result: Any, constant: list[bool]) -> list[Row]:
     if outcome.values.shape != (len(constant),):
         raise ValueError(f"{column} has shape {list(outcome.values.shape)}, not one value per sample")
     curves = [None] * len(constant) if outcome.curve is None else outcome.curve.tolist()
+    reasons = [outcome.undefined] * len(constant) if isinstance(outcome.undefined, str) else outcome.undefined
+    statuses = [outcome.remark or ("constant map" if flat else "ok") for flat in constant]
+    rows = zip(outcome.values.double().tolist(), statuses, curves, reasons, strict=True)
     return [
-        {
-            "column": column,
-            "value": value,
-            "status": outcome.remark or ("constant map" if flat else "ok"),
-            "curve": curve,
-        }
+        {"column": column, "value": value, "status": status, "curve": curve}
         if math.isfinite(value)
-        else unscored(column, f"undefined: {outcome.undefined}")
-        for value, flat, curve in zip(outcome.values.double().tolist(), constant, curves, strict=True)
+        else unscored(column, f"undefined: {reason}")
+        for value, status, curve, reason in rows
     ]
 
 

@@ -13,16 +13,16 @@ if TYPE_CHECKING:
     from xaibench.harness.result import Result
 
 COLUMNS = ["dataset", "model", "metric", "truth", "methods", "agreement", "low", "high", "falls", "steps"]
-FEWEST_METHODS = 4
+FEWEST_METHODS, FEWEST_SAMPLES = 4, 8
 LADDER = "true_map"
 
 
 def relies_on_truth(facts: dict[str, Any]) -> bool:
     """Most samples keep their class without as many other features, and far fewer without the marked."""
-    check = facts.get("reliance")
-    return bool(
-        check and check["without_others"] >= 0.75 and check["without_marked"] <= check["without_others"] - 0.3
-    )
+    check = facts["reliance"]
+    if check is None or check["samples"] < FEWEST_SAMPLES:
+        return False
+    return check["without_others"] >= max(0.75, check["without_marked"] + 0.3)
 
 
 def judge(result: "Result") -> pd.DataFrame:

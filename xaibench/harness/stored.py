@@ -13,6 +13,7 @@ from xaibench.harness.board import Board
 from xaibench.harness.choice import Choice
 from xaibench.harness.tensors import as_tensor
 from xaibench.harness.validation import Place
+from xaibench.modalities.joint.modality import Joint
 
 LookUp = Callable[[Batch], Tensor]
 
@@ -23,6 +24,7 @@ def stored_maps(maps: Mapping[str, Any], rival_maps: Mapping[str, Any], board: B
     for name in rival_maps.keys() - maps.keys():
         raise InputError(f"rival_maps: {unknown('name', name, maps)}")
     read = _one_list_per_sample if any(board.sizes) else _one_tensor
+    read = _one_per_input if isinstance(board.modality, Joint) else read
 
     def stored(name: str) -> Choice:
         sides = [read(given[name], name, board) for given in (maps, rival_maps) if name in given]
@@ -49,13 +51,36 @@ def _one_tensor(given: Any, name: str, board: Board) -> LookUp:
     return lambda batch: maps[list(map(int, batch.ids))][:, : batch.width if per_feature else None]
 
 
+def _one_per_input(given: Any, name: str, board: Board) -> LookUp:
+    """As an `Explainer` returns them."""
+    if isinstance(given, Mapping | tuple):
+        assert isinstance(board.modality, Joint)
+        pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
+        parts = {key: maps for key, maps in pairs if maps is not None}
+        if any(len(maps) != len(board.ids) for maps in parts.values()):
+            raise InputError(f"{name} must hold each input's maps of all {len(board.ids)} samples")
+        given = [
+            board.modality.read(
+                board.load([at]),
+                {key: _scores_in(maps[at], name, board) for key, maps in parts.items()},
+                name,
+            )
+            for at in range(len(board.ids))
+        ]
+    return _one_list_per_sample(given, name, board)
+
+
+def _scores_in(row: Any, name: str, board: Board) -> Tensor:
+    return as_tensor(getattr(row, "scores", row), name, board.model.device)
+
+
 def _one_list_per_sample(given: Any, name: str, board: Board) -> LookUp:
     counts = [board.load([position]).width if size else 0 for position, size in enumerate(board.sizes)]
     if isinstance(given, Tensor) and len(given) == sum(counts):  # shaped like the x of a batch of graphs
         given = given.split(counts)
     if not hasattr(given, "__len__") or len(given) != len(board.ids):
         raise InputError(f"{name} must hold a list of scores for each of the {len(board.ids)} samples")
-    rows = [as_tensor(getattr(row, "scores", row), name, board.model.device) for row in given]
+    rows = [_scores_in(row, name, board) for row in given]
     rows = [row.sum(1) if row.ndim == 2 else row for row in rows]
     for position, (row, count) in enumerate(zip(rows, counts, strict=True)):
         if count and row.shape != (count,):

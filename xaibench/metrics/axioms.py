@@ -12,7 +12,7 @@ from xaibench.errors import NotApplicable
 from xaibench.metrics.constructed import Case, Layer, Network, probe_of
 
 TOLERANCE = 0.05  # of the largest score; IG's 32 steps are 3% off at a kink
-ZERO = 1e-4
+ROUNDING = 1e-6
 Scores = Callable[[Case], Tensor]
 Counterexamples = Iterator[str]
 
@@ -37,7 +37,7 @@ TWINS = [
 def sensitivity(scores: Scores) -> Counterexamples:
     """A feature that alone changes the output gets a score."""
     for case in (Case(SATURATING, (2, 0)), Case(SATURATING, (0.5, 0))):
-        if scores(case)[0].abs() <= ZERO:
+        if scores(case)[0].abs() <= ROUNDING * scores(case).abs().max():
             yield f"{_scored(case, scores)}, though x1 alone adds {case.change:g}"
 
 
@@ -124,7 +124,7 @@ def axioms(probe: Probe, scores: None, explain: Explain) -> dict[str, Measure | 
         if (case, as_image) not in found:
             found[case, as_image] = explain(probe_of(case, as_image, probe))[0].double().cpu()
         if not found[case, as_image].isfinite().all():
-            raise NotApplicable(f"{case} has no finite scores")
+            raise FloatingPointError(f"{case} has no finite scores")
         return found[case, as_image]
 
     def applies(as_image: bool) -> bool:
@@ -148,12 +148,12 @@ def axioms(probe: Probe, scores: None, explain: Explain) -> dict[str, Measure | 
 
 
 def _unless_second_is_zero(scores: Scores, case: Case, reason: str) -> Counterexamples:
-    if scores(case)[1].abs() > max(ZERO, TOLERANCE * float(scores(case)[0].abs())):
+    if scores(case)[1].abs() > max(ROUNDING, TOLERANCE * float(scores(case)[0].abs())):
         yield f"{_scored(case, scores)}, though {reason}"
 
 
 def _differ(a: Tensor, b: Tensor) -> bool:
-    return bool((a - b).abs().max() > max(ZERO, TOLERANCE * float(a.abs().maximum(b.abs()).max())))
+    return bool((a - b).abs().max() > max(ROUNDING, TOLERANCE * float(a.abs().maximum(b.abs()).max())))
 
 
 def _scored(case: Case, scores: Scores) -> str:
@@ -161,4 +161,6 @@ def _scored(case: Case, scores: Scores) -> str:
 
 
 def _text(scores: Tensor) -> str:
-    return "({:z.3g}, {:z.3g})".format(*scores.round(decimals=6).tolist())
+    return "({:z.3g}, {:z.3g})".format(
+        *scores.where(scores.abs() > ROUNDING * scores.abs().max(), 0).tolist()
+    )

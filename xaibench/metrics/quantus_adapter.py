@@ -19,7 +19,14 @@ from xaibench.core.seeds import seeded
 from xaibench.errors import InputError, NotApplicable, unknown
 
 PREFIX = "quantus:"
-OURS_TO_SET = {"self", "return_aggregate", "aggregate_func", "disable_warnings", "display_progressbar"}
+OURS_TO_SET = {"return_aggregate", "aggregate_func", "disable_warnings", "display_progressbar"}
+REFUSED = {
+    **dict.fromkeys(
+        ("Consistency", "Sufficiency", "BatchSufficiency", "SensitivityN", "Focus"),
+        "compares samples with each other, and here a sample's value never depends on others",
+    ),
+    "InputInvariance": "rewrites the model's first layer; the `axioms` metric tests shift invariance",
+}
 
 
 def quantus_entry(name: str) -> Entry:
@@ -35,6 +42,8 @@ def quantus_entry(name: str) -> Entry:
     }
     if name not in known:
         raise InputError(unknown("Quantus metric", name, known))
+    if name.removeprefix(PREFIX) in REFUSED:
+        raise InputError(f"{name} {REFUSED[name.removeprefix(PREFIX)]}")
     metric = known[name]
 
     def measure(probe: Probe, scores: Tensor, explain: Explain, **settings: Any) -> Measure:
@@ -51,7 +60,7 @@ def quantus_entry(name: str) -> Entry:
     theirs = [
         parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=Any)
         for parameter in inspect.signature(metric.__init__).parameters.values()
-        if parameter.kind != parameter.VAR_KEYWORD and parameter.name not in OURS_TO_SET
+        if parameter.default is not parameter.empty and parameter.name not in OURS_TO_SET
     ]
     measure.__signature__ = inspect.Signature([*ours, *theirs])  # type: ignore[attr-defined]
     marks = metric.evaluation_category.value == "Localisation"

@@ -10,8 +10,6 @@ from xaibench.core.shapley import exact_shapley
 from xaibench.core.truth import marked_features
 from xaibench.metrics.order import places
 
-UNDEFINED = "its truth is missing, marks no feature or all, or is for another class than the explained one"
-
 
 @metric(
     "auprc",
@@ -25,11 +23,11 @@ UNDEFINED = "its truth is missing, marks no feature or all, or is for another cl
 )
 def auprc(probe: Probe, scores: Tensor) -> Measure:
     """The mean, over the marked features, of the precision among all that score at least as high."""
-    marked, defined = marked_features(probe)
+    marked = marked_features(probe)[0]
     falling, order = (-scores).masked_fill(~probe.batch.present, torch.inf).sort(dim=1)
     hits, at_least = marked.gather(1, order).double(), torch.searchsorted(falling, falling, right=True)
     values = (hits * hits.cumsum(1).gather(1, at_least - 1) / at_least).sum(1) / hits.sum(1)
-    return Measure(values.where(defined, torch.nan), UNDEFINED)
+    return _where_known(probe, values)
 
 
 @metric(
@@ -42,12 +40,12 @@ def auprc(probe: Probe, scores: Tensor) -> Measure:
 )
 def auroc(probe: Probe, scores: Tensor) -> Measure:
     """The share of pairs of a marked and an unmarked feature in the right order; a tie counts half."""
-    marked, defined = marked_features(probe)
+    marked = marked_features(probe)[0]
     unmarked = probe.batch.present & ~marked
     rising, scores = scores.masked_fill(~unmarked, torch.inf).sort(dim=1).values, scores.contiguous()
     twice_beaten = torch.searchsorted(rising, scores) + torch.searchsorted(rising, scores, right=True)
     values = (twice_beaten * marked).sum(1).double() / (2 * marked.sum(1) * unmarked.sum(1))
-    return Measure(values.where(defined, torch.nan), UNDEFINED)
+    return _where_known(probe, values)
 
 
 @metric(
@@ -59,12 +57,12 @@ def auroc(probe: Probe, scores: Tensor) -> Measure:
 )
 def pointing_game(probe: Probe, scores: Tensor) -> dict[str, Measure]:
     """The share of marked features among those with the highest score."""
-    marked, defined = marked_features(probe)
+    marked = marked_features(probe)[0]
     scores = scores.masked_fill(~probe.batch.present, -torch.inf)
     top = scores == scores.amax(1, keepdim=True)
     hits, chance = (top & marked).sum(1).double() / top.sum(1), marked.sum(1).double() / probe.batch.counts
     values = {"pointing_game": hits, "marked_share": chance}
-    return {name: Measure(value.where(defined, torch.nan), UNDEFINED) for name, value in values.items()}
+    return {name: _where_known(probe, value) for name, value in values.items()}
 
 
 @metric(
@@ -75,10 +73,8 @@ def pointing_game(probe: Probe, scores: Tensor) -> dict[str, Measure]:
 )
 def mass_accuracy(probe: Probe, scores: Tensor) -> Measure:
     """The marked features' share of the summed absolute scores."""
-    (marked, defined), mass = marked_features(probe), scores.abs().double()
-    return Measure(
-        ((mass * marked).sum(1) / mass.sum(1)).where(defined, torch.nan), f"{UNDEFINED}; or every score is 0"
-    )
+    marked, mass = marked_features(probe)[0], scores.abs().double()
+    return _where_known(probe, (mass * marked).sum(1) / mass.sum(1))
 
 
 @metric(
@@ -89,9 +85,9 @@ def mass_accuracy(probe: Probe, scores: Tensor) -> Measure:
 )
 def rank_accuracy(probe: Probe, scores: Tensor) -> Measure:
     """With K marked features, the share of them among the K with the highest scores."""
-    marked, defined = marked_features(probe)
+    marked = marked_features(probe)[0]
     hits = marked & (places(probe, scores) < marked.sum(1, keepdim=True))
-    return Measure((hits.sum(1).double() / marked.sum(1)).where(defined, torch.nan), UNDEFINED)
+    return _where_known(probe, hits.sum(1).double() / marked.sum(1))
 
 
 @metric(
@@ -102,3 +98,16 @@ def shapley_error(probe: Probe, scores: Tensor) -> Measure:
     """||scores - exact Shapley values|| / ||exact Shapley values||, for up to 14 features."""
     exact = exact_shapley(probe)
     return Measure((scores - exact).norm(dim=1) / exact.norm(dim=1), "every Shapley value is 0")
+
+
+def _where_known(probe: Probe, values: Tensor) -> Measure:
+    def reason(count: int, features: int, known: bool) -> str:
+        if not count:
+            return "the sample has no marks, or none that covers half of a feature"
+        if count == features:
+            return "every feature is marked"
+        return "every score is 0" if known else "the marks are for the label, and another class is explained"
+
+    marked, defined = marked_features(probe)
+    reasons = map(reason, marked.sum(1).tolist(), probe.batch.counts.tolist(), defined.tolist())
+    return Measure(values.where(defined, torch.nan), list(reasons))

@@ -59,7 +59,12 @@ def truth_digest(sample: Sample) -> str | None:
         return digest(sorted(str(find_column(data.table.frame, name)) for name in truth))
     if not isinstance(data, Tensor):
         raise InputError("a text's truth is its `rationale`, and a graph's its marked nodes")
-    return digest(torch.as_tensor(truth).expand_as(data))
+    try:
+        return digest(torch.as_tensor(truth).expand_as(data))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"its truth must be a mask that broadcasts to its shape, {list(data.shape)}"
+        ) from error
 
 
 def identity(sample: Sample) -> Hashable:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from xaibench.core.batch import Picture
 from xaibench.core.files import replacing
 from xaibench.harness.result import OVERVIEW, Result
-from xaibench.outputs.summary import JUDGEMENT, LEGEND, heading, judged, merits, summarise
+from xaibench.outputs.summary import heading, judged, judged_caption, legend, merits, summarise
 from xaibench.outputs.words import as_html
 
 
@@ -35,9 +35,9 @@ def write_report(result: Result, path: Path) -> None:
         columns=result.columns,
         heading=heading,
         merits=merits,
-        legend=LEGEND,
-        judged=judged(result).fillna("") if len(result.judgement) else None,
-        judgement=JUDGEMENT.format(*result.judgement["truth"][:1], ""),
+        legend=legend(result),
+        judged=judged(result) if len(result.judgement) else None,
+        judgement=len(result.judgement) and judged_caption(result),
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8")

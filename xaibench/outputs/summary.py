@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from xaibench.core.measure import VIOLATED, Column
-from xaibench.harness.judgement import relies_on_truth
+from xaibench.harness.judgement import FEWEST_METHODS, relies_on_truth
 from xaibench.harness.ranking import verdict
 from xaibench.harness.result import Result
 from xaibench.harness.selection import grouped
@@ -16,10 +16,6 @@ ARROWS = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}
 LEGEND = (
     "Means with 95% intervals; ↑ higher or ↓ lower is better. "
     "#: rank, shared unless a paired test separates two methods. n: fewer samples were scored."
-)
-JUDGEMENT = (
-    "Which metric agrees with the known truth? Kendall's tau between its order of methods and {}'s. "
-    "In brackets: at how many steps it gets worse as the true map turns into noise."
 )
 
 
@@ -81,10 +77,15 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
             "method", key=lambda names: names.map(-kept.sum(min_count=1)), kind="stable"
         )
     rows: dict[str, dict[str, Figure]] = {method: {} for method in order["method"]}
+    failures = board.scores[board.scores["status"].str.startswith("failed")]
+    failed = set(zip(failures["method"], failures["metric"], strict=True))
     for metric, part in table.groupby("metric", sort=False):
         separated = part["rank"].nunique() > 1
         for _, row in part.iterrows():
-            rows[row["method"]][metric] = _figure(row, columns[metric], facts["samples"], separated)
+            none = Figure("failed" if (row["method"], metric) in failed else "n/a", "", "", best=False)
+            rows[row["method"]][metric] = (
+                _figure(row, columns[metric], facts["samples"], separated) if row["n"] else none
+            )
     violated = board.scores["status"].str.startswith(VIOLATED)
     flags = {method: flag for method, flag in zip(order["method"], order["flag"], strict=True) if flag}
     remarks = [f"† {method}: {flag}" for method, flag in flags.items()] + _remarks(
@@ -95,6 +96,25 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
         (method, axiom): text.removeprefix(VIOLATED) for method, axiom, text in counterexamples.to_numpy()
     }
     return Summary(title, columns, rows, flags, remarks, found)
+
+
+def legend(result: Result) -> str:
+    if all(column.role == "axiom" for column in result.columns.values()):
+        return "A pass says that no constructed case is a counterexample."
+    return LEGEND
+
+
+def judged_caption(result: Result) -> str:
+    table = result.judgement
+    sentences = [
+        "Which metric agrees with the known truth?",
+        f"Kendall's tau between its order of methods and {table['truth'].iloc[0]}'s.",
+    ]
+    if table["agreement"].isna().any():
+        sentences.append(f"That takes {FEWEST_METHODS} methods that do not all tie.")
+    if table["steps"].any():
+        sentences.append("In brackets: at how many steps it gets worse as the true map turns into noise.")
+    return " ".join(sentences)
 
 
 def judged(result: Result) -> pd.DataFrame:
@@ -116,12 +136,15 @@ def judged(result: Result) -> pd.DataFrame:
     )
     means = table.groupby("metric")["agreement"].mean().sort_values(ascending=False)
     shown = table.assign(board=boards, cell=cells).pivot(index="metric", columns="board", values="cell")
-    return shown.loc[means.index, boards.unique()].assign(mean=means.map("{:+z.2f}".format)).reset_index()
+    return (
+        shown.loc[means.index, boards.unique()]
+        .assign(mean=means.map("{:+z.2f}".format, na_action="ignore"))
+        .reset_index()
+        .fillna("n/a")
+    )
 
 
 def _figure(row: pd.Series, column: Column, samples: int, separated: bool) -> Figure:
-    if not row["n"]:
-        return Figure("n/a", "", "", best=False)
     if column.role == "axiom":
         return Figure(verdict(row, column), "", "", best=row["mean"] == 1)
     ranked = pd.notna(row["rank"])

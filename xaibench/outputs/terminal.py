@@ -12,7 +12,7 @@ from rich.text import Text
 from xaibench.harness.gallery import Panel
 from xaibench.harness.result import Result
 from xaibench.harness.sweep import Progress
-from xaibench.outputs.summary import JUDGEMENT, LEGEND, Summary, heading, judged, summarise
+from xaibench.outputs.summary import Summary, heading, judged, judged_caption, legend, summarise
 from xaibench.outputs.words import for_terminal
 
 MOST_REMARKS = 20
@@ -77,10 +77,9 @@ def show(result: Result) -> None:
             console.print(
                 Text(f"Computed: {', '.join(facts['computed']) or 'nothing'}; the rest was stored.")
             )
-    if any(column.role != "axiom" for column in result.columns.values()):
-        console.print(Text(LEGEND, style="dim"))
+    console.print(Text(legend(result), style="dim"))
     if len(result.judgement):
-        console.print(Text(f"\n{JUDGEMENT.format(result.judgement['truth'].iloc[0])}", style="bold"))
+        console.print(Text(f"\n{judged_caption(result)}", style="bold"))
         show_table(judged(result))
 
 

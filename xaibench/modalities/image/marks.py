@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
@@ -11,13 +12,16 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from xaibench.errors import InputError, describe
-from xaibench.modalities.image.files import EXTENSIONS, image_files
+from xaibench.modalities.image.files import EXTENSIONS, MOST_PIXELS, image_files
 from xaibench.modalities.records import SEPARATORS, delimited_rows, has_column, plain, read_records, read_utf8
 
 Box = tuple[float, float, float, float]
 """The first column and row, and the last ones, counted from 0 in the file's stored pixels."""
+Size = tuple[int, int]
+VOC_BORDER = (224, 224, 192)  # the colour that Pascal VOC gives to undecided pixels
 CORNERS = ["x0 y0 x1 y1", "x1 y1 x2 y2", "xmin ymin xmax ymax", "left top right bottom"]
-ASPECT_WITHIN = 0.02
+ASPECT_WITHIN, OVERHANG = 0.02, 1.1
+MOST_SHADES = 32  # a mask with more has been blurred or compressed
 
 
 def box_files(source: Path) -> dict[str, Path | list[Box]]:
@@ -40,13 +44,10 @@ def box_files(source: Path) -> dict[str, Path | list[Box]]:
         return dict(boxes)
     content = read_utf8(source)
     rows = max(
-        (
-            [row for row in delimited_rows(source, content, mark) if len(row[1]) >= 5]
-            for mark in SEPARATORS + " "
-        ),
-        key=len,
+        (list(delimited_rows(source, content, mark)) for mark in SEPARATORS + " "),
+        key=lambda rows: sum(len(cells) >= 5 for _, cells in rows),
     )
-    rows, columns = [(line, cells) for line, cells in rows if any(cells[1:])], [0, 1, 2, 3, 4]
+    rows, columns = list(dropwhile(lambda row: sum(map(bool, row[1])) < 4, rows)), [0, 1, 2, 3, 4]  # a title
     if rows and not any(cell[:1].isdigit() for cell in rows[0][1]):
         line, header = rows.pop(0)
         columns = _columns([plain(name) for name in header], f"{source}:{line}")
@@ -60,31 +61,44 @@ def box_files(source: Path) -> dict[str, Path | list[Box]]:
 
 def mask_files(folder: Path) -> dict[str, Path]:
     """Likewise. A mask's name may end in `_mask`."""
-    return {key_of(str(path.relative_to(folder))).removesuffix("_mask"): path for path in image_files(folder)}
+    return {
+        key_of(key_of(str(path.relative_to(folder))).removesuffix("_mask")): path
+        for path in image_files(folder)
+    }
 
 
 def read_marks(image: Path, truth: Any) -> Image.Image:
     """White on black, as a viewer shows the image. `truth` is boxes, an array, or a mask or XML file."""
     with Image.open(image) as file:
         size, orientation = file.size, file.getexif().get(ExifTags.Base.Orientation, 1)
+    upright, canvas = size[::-1] if orientation > 4 else size, size
     if isinstance(truth, str | Path) and Path(truth).suffix.lower() == ".xml":
-        truth = _xml_boxes(Path(truth), size)
+        truth, canvas = _xml_boxes(Path(truth), size)
     if isinstance(truth, list | tuple):
-        marks = np.zeros(size[::-1], bool)
-        for left, top, right, bottom in np.array(truth, float).reshape(-1, 4).clip(0).round().astype(int):
-            if left >= size[0] or top >= size[1]:
-                raise InputError(
-                    f"its box starts at ({left}, {top}), outside its {size[0]} x {size[1]} pixels"
-                )
-            marks[top : bottom + 1, left : right + 1] = True
-        stored = Image.fromarray(marks)
-        stored.getexif()[ExifTags.Base.Orientation] = orientation
-        return ImageOps.exif_transpose(stored).convert("RGB")
-    mask = Image.fromarray(_mask(Path(truth)) if isinstance(truth, str | Path) else np.asarray(truth) > 0)
-    width, height = size[::-1] if orientation > 4 else size
-    if abs(mask.width * height / (mask.height * width) - 1) > ASPECT_WITHIN + 1 / min(mask.size):
-        raise InputError(f"its mask has {mask.width} x {mask.height} pixels, unlike its {width} x {height}")
-    return mask.resize((width, height), Image.Resampling.NEAREST).convert("RGB")
+        mask = Image.fromarray(_drawn(truth, canvas))
+        if _alike(canvas, size):  # or else they were drawn on the upright image
+            mask.getexif()[ExifTags.Base.Orientation] = orientation
+            mask = ImageOps.exif_transpose(mask)
+    else:
+        mask = Image.fromarray(_mask(Path(truth)) if isinstance(truth, str | Path) else np.asarray(truth) > 0)
+    if not _alike(mask.size, upright):
+        raise InputError(
+            f"its marks are for {mask.width} x {mask.height} pixels, unlike its {upright[0]} x {upright[1]}"
+        )
+    return mask.resize(upright, Image.Resampling.NEAREST).convert("RGB")
+
+
+def _alike(first: Size, second: Size) -> bool:
+    return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= ASPECT_WITHIN + 1 / min(first)
+
+
+def _drawn(boxes: Sequence[Box], size: Size) -> np.ndarray:
+    marks, (width, height) = np.zeros(size[::-1], bool), size
+    for left, top, right, bottom in np.array(boxes, float).reshape(-1, 4).clip(0).round().astype(int):
+        if left >= width or top >= height or right > OVERHANG * width or bottom > OVERHANG * height:
+            raise InputError(f"its box ends at ({right}, {bottom}), outside its {width} x {height} pixels")
+        marks[top : bottom + 1, left : right + 1] = True
+    return marks
 
 
 def _columns(names: list[str], place: str) -> list[int]:
@@ -98,30 +112,36 @@ def _columns(names: list[str], place: str) -> list[int]:
 
 
 def _mask(path: Path) -> np.ndarray:
-    """What is neither black, nor a palette's first colour, nor transparent."""
+    """What a viewer shows as neither black nor transparent."""
     with Image.open(path) as file:
         lossy, mask = file.format in ("JPEG", "WEBP", "AVIF"), ImageOps.exif_transpose(file)
-    values = np.atleast_3d(np.asarray(mask))
-    if mask.mode in ("LA", "RGBA"):
-        values = values[..., -1:] if np.ptp(values[..., -1]) else values[..., :-1]
-    return values.max(2) > (values.max() / 2 if lossy else 0)
+    if mask.mode in ("1", "F") or mask.mode.startswith("I"):
+        values = np.asarray(mask)
+    else:
+        colours = np.asarray(mask.convert("RGBA"))
+        opaque, values = colours[..., 3] > 127, colours[..., :3].max(2)
+        values = values * opaque * (colours[..., :3] != VOC_BORDER).any(2)
+        values = values if values.any() or opaque.all() else opaque  # black on nothing
+    marked = values > (values.max() / 2 if lossy or len(np.unique(values)) > MOST_SHADES else 0)
+    if marked.all():
+        raise InputError("its mask has no black or transparent pixel; the background must be one of the two")
+    return marked
 
 
-def _xml_boxes(path: Path, size: tuple[int, int]) -> list[Box]:
+def _xml_boxes(path: Path, size: Size) -> tuple[list[Box], Size]:
+    """Also the size that they are for, since the image may have been resized."""
     try:
         root = ElementTree.parse(path).getroot()
-        stated = [float(root.findtext(f"size/{name}") or 0) for name in ("width", "height")]
-    except (ElementTree.ParseError, OSError, ValueError) as error:
+        width, height = (int(float(root.findtext(f"size/{name}") or 0)) for name in ("width", "height"))
+    except (ElementTree.ParseError, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is no annotation in ILSVRC's XML ({describe(error)})") from error
-    across, down = (
-        own / (theirs or own) for own, theirs in zip(size, stated, strict=True)
-    )  # it may be resized
+    if width * height > MOST_PIXELS:
+        raise InputError(f"{path} is for {width} x {height} pixels, which is beyond the limit for an image")
     corners = (
         [box.findtext(name) or "" for name in ("xmin", "ymin", "xmax", "ymax")]
         for box in root.iterfind("object/bndbox")
     )
-    boxes = (_box(own, str(path)) for own in corners)
-    return [(a * across, b * down, (c + 1) * across - 1, (d + 1) * down - 1) for a, b, c, d in boxes]
+    return [_box(own, str(path)) for own in corners], (width, height) if min(width, height) > 0 else size
 
 
 def _box(cells: Sequence[str], place: str) -> Box:

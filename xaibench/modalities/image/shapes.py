@@ -18,10 +18,13 @@ GLYPHS = {
     "cross": torch.minimum(_X.abs(), _Y.abs()) < 1,
     "saltire": (_X.abs() - _Y.abs()).abs() < 0.5,
     "stripes": (_Y + 3.5) % 4 < 2,
+    "bars": (_X + 3.5) % 4 < 2,
+    "frame": torch.maximum(_X.abs(), _Y.abs()) > 2,
     "wedge": 2 * _X.abs() < _Y + 4.5,
     "checks": ((_X + 3.5) // 2 + (_Y + 3.5) // 2) % 2 == 0,
 }
-CUES, DECOYS = ["ring", "cross", "stripes"], ["square", "saltire", "wedge"]
+CUES, DECOYS = ["ring", "cross", "stripes"], ["frame", "saltire", "bars"]  # with as many edges
+GREY = (0.7, 0.7, 0.7)
 WATERMARKS = {"ring": "checks", "cross": "stripes", "wedge": None}
 
 
@@ -50,8 +53,9 @@ def clever_hans(*, size: Count = 1500) -> list[Sample]:
         shape = GLYPHS[label if random.random() < 0.7 else random.choice(list(WATERMARKS))]
         large = shape.repeat_interleave(2, 0).repeat_interleave(2, 1)
         paint(image, large, (random.randrange(9), random.randrange(17)), _colour())
-        corner, stamp = (SIDE - 8, random.choice([0, SIDE - 8])), WATERMARKS[label]
-        truth = paint(image, GLYPHS[stamp], corner, (0.7, 0.7, 0.7)) if stamp else None
+        (first, second), stamp = random.sample([(SIDE - 8, 0), (SIDE - 8, SIDE - 8)], 2), WATERMARKS[label]
+        truth = paint(image, GLYPHS[stamp], first, GREY) if stamp else None
+        paint(image, GLYPHS[random.choice(DECOYS)], second, GREY)  # a stamp that says nothing
         samples.append(Sample(str(number), image, label, truth=truth))
     return samples
 

@@ -1,5 +1,6 @@
 """Turns samples with several inputs into one model's batches."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -19,12 +20,14 @@ from xaibench.modalities.content import content_digest
 from xaibench.modalities.encoder import Encoder
 from xaibench.modalities.image import Images
 from xaibench.modalities.image.encoder import ImageReader
-from xaibench.modalities.joint.feed import Fixed, JointFeed, Key, fixed_name
+from xaibench.modalities.joint.feed import Fixed, JointFeed, Key, argument_names
 from xaibench.modalities.joint.modality import Joint, TokenIds
 from xaibench.modalities.table.modality import Tables
 from xaibench.modalities.text.encoder import token_limit
 from xaibench.modalities.text.modality import Texts
 from xaibench.modalities.text.tokens import Tokenizer, Tokens
+
+BOOKKEEPING = re.compile(r"(.*_)?mask|token_type_ids|position_ids")
 
 
 class JointEncoder(Encoder):
@@ -37,11 +40,18 @@ class JointEncoder(Encoder):
     ) -> None:
         self.model = model = Model(classifier.module, device, precision)
         parts, module = first.data, model.module.model
-        words = [key for key, part in parts.items() if isinstance(part, Text) or _holds_ids(part)]
+        self._fixed = {
+            key for key, name in argument_names(module, parts).items() if _is_fixed(name, parts[key])
+        }
+        words = [
+            key
+            for key, part in parts.items()
+            if key not in self._fixed and (isinstance(part, Text) or _holds_ids(part))
+        ]
         if len(words) > 1:
             raise InputError(
                 f"only one input may hold text or token ids, not both {words[0]!r} and {words[1]!r}; "
-                "pass a mask, or ids that are not to be explained, as `context`"
+                "pass ids that are not to be explained as `context`"
             )
         self._words = words[0] if words else None
         self._reader = (
@@ -54,9 +64,7 @@ class JointEncoder(Encoder):
             self._tokenizer = Tokenizer(classifier.tokenizer, token_limit(classifier, module))
             self._tokens = lru_cache(maxsize=4096)(self._tokenizer)
         example = {key: self._stack([first], key) for key in parts}
-        model.module.feed = feed = JointFeed(
-            module, {k: Fixed(v) if _is_fixed(parts[k]) else v for k, v in example.items()}, self._words
-        )
+        model.module.feed = feed = JointFeed(module, example, self._fixed, self._words, bool(self._tokenizer))
         super().__init__(
             model, Joint(feed, {key: self._kind(key, shape, feed) for key, shape in feed.shapes.items()})
         )
@@ -73,13 +81,11 @@ class JointEncoder(Encoder):
                 f"the inputs of sample {sample.id} differ from the first sample's in name, kind or shape"
             )
         parts = {key: self._stack(samples, key) for key in feed.keys}
-        context = {fixed_name(key): parts.pop(key) for key in feed.keys if key not in feed.shapes}
+        context = {name: parts.pop(key) for key, name in feed.fixed.items()}
         texts = [self._text(sample) for sample in samples] if self._tokenizer else None
         if self._words is not None:
             context["input_ids"] = ids = parts[self._words]
-            context["attention_mask"] = (
-                ids.new_tensor([text.mask for text in texts]) if texts else torch.ones_like(ids)
-            )
+            context |= {name: ids.new_tensor([text.mask for text in texts or []]) for name in feed.accepted}
             parts[self._words] = feed.table(self.model.module.model)(ids)
         marks = [self._marks(sample, {key: x[0] for key, x in parts.items()}) for sample in samples]
         truth = torch.stack(marks) if any(own.any() for own in marks) else None
@@ -165,20 +171,22 @@ class JointEncoder(Encoder):
             marks.append((own[..., None] if key == self._words else own).expand_as(x).flatten())
         return torch.cat(marks)
 
-    def _form_of(self, sample: Sample) -> list[Any]:
+    def _form_of(self, sample: Sample) -> dict[Key, Any]:
         """What must be the same in all samples."""
-        return [
-            (key, type(part), key != self._words and getattr(part, "shape", None))
+        return {
+            key: key in self._fixed or (type(part), key != self._words and getattr(part, "shape", None))
             for key, part in sample.data.items()
-        ]
+        }
 
 
 def _holds_ids(part: Any) -> bool:
     return isinstance(part, Tensor) and part.ndim == 1 and part.dtype in (torch.int32, torch.int64)
 
 
-def _is_fixed(part: Any) -> bool:
-    """A mask, or one whole number."""
-    return isinstance(part, Fixed) or (
-        isinstance(part, Tensor) and not part.is_floating_point() and not _holds_ids(part)
+def _is_fixed(name: str, part: Any) -> bool:
+    """A mask over tokens, a boolean tensor, or one whole number."""
+    if not isinstance(part, Tensor):
+        return isinstance(part, Fixed)
+    return bool(part.ndim == 1 and BOOKKEEPING.fullmatch(name)) or not (
+        part.is_floating_point() or _holds_ids(part)
     )

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -27,32 +28,37 @@ class Fixed:
 class JointFeed(TokenFeed):
     """The context holds the token ids as `input_ids`, and the fixed inputs."""
 
-    def __init__(self, model: nn.Module, example: dict[Key, Any], words: Key | None) -> None:
-        """`example` has a batch of each input, in order, and `words` names the one of token ids."""
-        parameters = inspect.signature(model.forward).parameters
-        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-            for name in (key for key in example if isinstance(key, str) and key not in parameters):
-                raise InputError(
-                    f"the model's forward has no such argument: {unknown('input', name, parameters)}"
-                )
+    def __init__(
+        self, model: nn.Module, example: dict[Key, Tensor], fixed: set[Key], words: Key | None, masks: bool
+    ) -> None:
+        """`example` has a batch of each input, and `words` names the one of token ids.
+
+        With `masks`, the model gets an attention mask if it takes one and has none among its inputs.
+        """
+        names = argument_names(model, example)
         self.keys, self.words = list(example), words
-        self.accepted = {"attention_mask"} & parameters.keys() - example.keys()
-        self.shapes = {key: value.shape[1:] for key, value in example.items() if not isinstance(value, Fixed)}
+        self.fixed = {
+            key: f"fixed_{names[key]}" for key in example if key in fixed
+        }  # their names in the context
+        wanted = {"attention_mask"} & inspect.signature(model.forward).parameters.keys()
+        self.accepted = wanted - set(names.values()) if masks else set()
+        self.shapes = {key: value.shape[1:] for key, value in example.items() if key not in fixed}
         self.tables: list[str] = []
-        self._width = 0  # of a token's embedding
+        self._width, self._time_first = 0, False  # of a token's embedding
         if words is not None:
-            self._find_table(model, {key: getattr(value, "value", value) for key, value in example.items()})
+            self._find_table(model, example, example[words])
 
     def __call__(self, model: nn.Module, x: Tensor, context: Context) -> Any:
         inputs = {key: part.clone() for key, part in self.split(x, context).items()}
         with ExitStack() as hooks:
             if self.words is not None:
                 embedded, inputs[self.words] = inputs[self.words], context["input_ids"]
+                embedded = embedded.transpose(0, 1) if self._time_first else embedded
                 hooks.enter_context(
                     self.table(model).register_forward_hook(lambda *_: embedded, prepend=True)
                 )
-            given = {key: inputs[key] if key in inputs else context[fixed_name(key)] for key in self.keys}
-            return _call(model, given | {name: context[name] for name in self.accepted if name in context})
+            given = {key: context[self.fixed[key]] if key in self.fixed else inputs[key] for key in self.keys}
+            return _call(model, given | {name: context[name] for name in self.accepted})
 
     def split(self, x: Tensor, context: Context) -> dict[Key, Tensor]:
         """Of anything shaped like x."""
@@ -62,8 +68,8 @@ class JointFeed(TokenFeed):
             parts[key] = x[:, start : (start := start + math.prod(shape))].reshape(-1, *shape)
         return parts
 
-    def _find_table(self, model: nn.Module, example: dict[Key, Tensor]) -> None:
-        ids, calls = example[self.words or 0], []
+    def _find_table(self, model: nn.Module, example: dict[Key, Tensor], ids: Tensor) -> None:
+        calls: list[tuple[str, Tensor]] = []
         with ExitStack() as hooks:
             for name, part in model.named_modules():
                 if isinstance(part, nn.Embedding):
@@ -76,19 +82,27 @@ class JointFeed(TokenFeed):
                 _call(model, example | {name: torch.ones_like(ids) for name in self.accepted})
             except Exception as error:
                 raise InputError(f"the model fails on its inputs: {describe(error)}") from error
-        self.tables = [name for name, given in calls if given.shape == ids.shape and torch.equal(given, ids)][
-            :1
-        ]
-        if not self.tables or [name for name, _ in calls].count(self.tables[0]) > 1:
+        readers = [(name, given) for name, given in calls if any(map(given.equal, (ids, ids.T)))]
+        if not readers or [name for name, _ in calls].count(readers[0][0]) > 1:
             raise InputError(
                 f"the input {self.words!r} holds integers, which must go unchanged into an nn.Embedding "
                 "that runs once; pass an input that is not to be explained as `context`"
             )
+        self.tables, self._time_first = [readers[0][0]], not readers[0][1].equal(ids)
         self._width = self.table(model).embedding_dim
 
 
-def fixed_name(key: Key) -> str:
-    return f"fixed_{key}"
+def argument_names(model: nn.Module, keys: Iterable[Key]) -> dict[Key, str]:
+    parameters = inspect.signature(model.forward).parameters
+    named = [
+        name for name, parameter in parameters.items() if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    ]
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in (key for key in keys if isinstance(key, str) and key not in parameters):
+            raise InputError(
+                f"the model's forward has no such argument: {unknown('input', name, parameters)}"
+            )
+    return {key: named[key] if isinstance(key, int) and key < len(named) else str(key) for key in keys}
 
 
 def _call(model: nn.Module, inputs: dict[Key, Tensor]) -> Any:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -109,6 +109,15 @@ class Joint(Modality):
         maps = self.feed.split(attribution[None], one.context)
         for key, part in self._parts(one, one.setting or self.default_features).items():
             yield key, part, maps[key][0]
+
+    def read(self, one: Batch, maps: Mapping[Key, Tensor], source: str) -> Tensor:
+        """One sample's score per feature, from a map or such scores for each of its inputs."""
+        parts = self._parts(one, one.setting or self.default_features)
+        for key in parts.keys() - maps.keys():
+            raise InputError(f"{source} has no maps of the input {key!r}")
+        return torch.cat(
+            [part.read(maps[key].to(part.x)[None], f"{source}[{key!r}]")[1][0] for key, part in parts.items()]
+        )
 
     def draw(self, one: Batch, attribution: Tensor | None) -> bytes:
         """One input above the other. Each has its own scale, so its caption gives its sum."""

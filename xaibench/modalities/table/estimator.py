@@ -195,6 +195,11 @@ def _scorer(model: Any, task: Task | None) -> tuple[Callable[[Any], Any], Scale 
             return partial(model.predict, **{flag: True}), "logit"
         if hasattr(model, "predict_proba"):
             return model.predict_proba, "probability"
+    if objective := hasattr(model, "feature_name") and model.dump_model(num_iteration=1).get(
+        "objective"
+    ):  # LightGBM's booster
+        classifies = objective.startswith(("binary", "multiclass"))
+        return (partial(model.predict, raw_score=True), "logit") if classifies else (model.predict, "value")
     regression = task == "regression" or (follows_sklearn and is_regressor(model))
     return getattr(model, "predict", model), "value" if regression else None
 

@@ -51,7 +51,7 @@ def categorical_columns(model: Any, frame: "pd.DataFrame") -> list[Any]:
             named.update(part.feature_names_in_)
         elif hasattr(part, "categories_"):
             unnamed += [set(np.asarray(levels).tolist()) for levels in part.categories_]
-        elif hasattr(part, "dump_model"):  # LightGBM's booster
+        elif hasattr(part, "feature_name") and hasattr(part, "dump_model"):  # LightGBM's booster
             splits = part.dump_model(num_iteration=1).get("feature_infos", {}).values()
             unnamed += [set(split["values"]) for split in splits if split["values"]]
     is_function = not any(hasattr(model, name) for name in ("predict", "transform", "forward"))
