@@ -69,7 +69,13 @@ def estimators(columns: int, count: int) -> Iterator[Work]:
             ours("shapley_sampling", orders=16 * ORDERS),
         )
         if kind == "trees":
-            yield "shap_tree", name, values(shap.TreeExplainer(model, baseline)), ours("shap_tree"), None
+            yield (
+                "shap_tree",
+                name,
+                values(shap.TreeExplainer(model, baseline), check_additivity=False),
+                ours("shap_tree"),
+                None,
+            )
 
 
 def networks(columns: int, count: int) -> Iterator[Work]:

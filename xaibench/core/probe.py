@@ -143,11 +143,11 @@ class Probe:
         values = self.x.new_tensor([self.memo[key][column] for key in keys]).reshape(keep.shape[:2])
         return values.long() if read == "prediction" else values
 
-    def both_logits(self, keep: Tensor) -> Tensor:
-        """As `masked`, for one sample and masks [K, features] too many to remember: [K, (class, rival)]."""
-        keep, indices = keep.to(self.x.device)[None], torch.arange(len(keep), device=self.x.device)
-        self.count(forward=len(indices))
-        return torch.cat([self._answer(keep, part)[:, :2] for part in indices.split(self.engine.chunk)])
+    def both_logits(self, rows: Tensor, keep: Tensor) -> Tensor:
+        """As `masked`, for masks [K, features] of `rows`, too many to remember: [K, (class, rival)]."""
+        self.count(forward=len(rows))
+        parts = zip(rows.split(self.engine.chunk), keep.to(rows.device).split(self.engine.chunk), strict=True)
+        return torch.cat([self._logits(*part).gather(1, self.classes[part[0]]) for part in parts])
 
     def count(self, **passes: int) -> None:
         self.passes.update(passes)
@@ -237,10 +237,12 @@ class Probe:
         rivals = logits.scatter(1, self.explained[:, None], -torch.inf).argmax(1).tolist()
         self.memo.update(zip([("rival", sample) for sample in self.batch.ids], rivals, strict=True))
 
+    def _logits(self, rows: Tensor, keep: Tensor) -> Tensor:
+        return self.engine.logits(*self.batch.modality.remove(self.batch, rows, keep, self.classes[rows]))
+
     def _answer(self, keep: Tensor, indices: Tensor) -> Tensor:
         rows, masks = indices // keep.shape[1], indices % keep.shape[1]
-        classes = self.classes[rows]
-        logits = self.engine.logits(*self.batch.modality.remove(self.batch, rows, keep[rows, masks], classes))
+        classes, logits = self.classes[rows], self._logits(rows, keep[rows, masks])
         both = [scale.gather(1, classes) for scale in (logits, self.model.module.probabilities(logits))]
         return torch.cat([*both, logits.argmax(1, keepdim=True)], dim=1)
 

@@ -35,11 +35,19 @@ class Table:
         """A hash of each row that neither letter case, nor number type, nor the columns' order changes."""
         from pandas.util import hash_array
 
-        total = np.zeros(len(self.frame), np.uint64)
-        for name, column in self.frame.items():
-            cells = column.to_numpy(float) if column.dtype.kind in "iuf" else _lower_case(column)
-            total += hash_array(cells) * np.uint64(int(digest(str(name).casefold())[:16], 16) | 1)
-        return total.tolist()
+        numeric = np.array([dtype.kind in "iuf" for dtype in self.frame.dtypes])
+        codes = np.empty(self.frame.shape, np.uint64)
+        numbers = self.frame.loc[:, numeric].to_numpy(float, na_value=np.nan)
+        codes[:, numeric] = hash_array(numbers.ravel(), categorize=False).reshape(numbers.shape)
+        for at in np.flatnonzero(~numeric):
+            codes[:, at] = hash_array(_lower_case(self.frame.iloc[:, at]))
+        names = np.array([str(name).casefold() for name in self.frame.columns], object)
+        return (codes @ (hash_array(names, categorize=False) | 1)).tolist()
+
+    @cached_property
+    def complete(self) -> np.ndarray:
+        """Whether each row is without gaps."""
+        return self.frame.notna().to_numpy().all(1)
 
     @cached_property
     def identities(self) -> list[int]:

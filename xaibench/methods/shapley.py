@@ -22,14 +22,14 @@ def shapley_exact(probe: Probe) -> Tensor:
 @method("shapley_sampling", perturbs=True, promise=COMPLETE)
 def shapley_sampling(probe: Probe, *, orders: Count = 16) -> Tensor:
     """Each feature's mean gain as features are added in random orders, and in their reverses."""
-
-    def explain(one: Probe) -> Tensor:
-        (generator,) = one.generators("shapley_sampling")
-        return from_orders(
-            lambda keep: one.masked(keep[None])[0], one.batch.width, orders, generator, one.engine.chunk
-        )
-
-    return probe.per_sample(explain)
+    scores, chunk = probe.x.new_zeros(len(probe), probe.batch.width), probe.engine.chunk
+    for count in probe.batch.counts.unique().tolist():
+        for rows in (probe.batch.counts == count).nonzero()[:, 0].split(max(1, chunk // (orders * count))):
+            some = probe.take(rows.tolist())
+            scores[rows, :count] = from_orders(
+                some.masked, count, orders, some.generators("shapley_sampling"), chunk
+            ).to(scores)
+    return scores
 
 
 @method("shapley_regression")

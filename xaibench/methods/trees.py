@@ -34,7 +34,8 @@ def shap_tree(probe: Probe) -> Tensor:
             ("shap_tree", start.tobytes()), partial(_explainer, trees, splits.centred(start))
         )
         values = explainer.shap_values(splits.centred(inputs), check_additivity=False)
-        change = trees.predict(inputs) - trees.predict(start)
+        outputs = trees.predict(np.vstack([start, inputs]))
+        change = outputs[1:] - outputs[0]
         if values.ndim == 2:  # of the last class, if there are two
             values = np.stack([-values, values][-change.shape[1] :], axis=2)
         if not np.allclose(values.sum(1), change, ROUNDING, ROUNDING * np.abs(change).max()):
@@ -120,14 +121,15 @@ class _Splits:
         elements, self.thresholds = np.unique(
             nodes[:, np.abs(nodes[1]) < 1e300], axis=1
         )  # others only find gaps
-        self.elements, self._dtype = elements.astype(int), read.input_dtype
+        self.elements, self._dtype, self._cells = elements.astype(int), read.input_dtype, {}
+        for element in np.unique(self.elements):
+            edges = self.thresholds[self.elements == element]
+            bounds = np.pad(edges, 1, constant_values=(2 + 3 * np.abs(edges).max()) * np.array([-1, 1]))
+            self._cells[element] = edges, (bounds[:-1] + bounds[1:]) / 2
 
     def centred(self, inputs: np.ndarray) -> np.ndarray:
         """Each value midway between its thresholds: shap rounds them, which moves a value on one across."""
-        inputs = inputs.astype(self._dtype).astype(float)
-        for element in np.unique(self.elements):
-            edges, values = self.thresholds[self.elements == element], inputs[:, element]
-            margin = 1 + np.abs(edges).max()
-            middles = np.concatenate([edges[:1] - margin, (edges[:-1] + edges[1:]) / 2, edges[-1:] + margin])
-            values[:] = np.where(np.isnan(values), np.nan, middles[np.searchsorted(edges, values)])
-        return inputs
+        centred = inputs.astype(self._dtype).astype(float)
+        for element, (edges, middles) in self._cells.items():
+            centred[:, element] = middles[edges.searchsorted(centred[:, element])]
+        return np.where(np.isnan(inputs), np.nan, centred)

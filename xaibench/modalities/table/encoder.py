@@ -13,7 +13,7 @@ from xaibench.core.batch import Batch
 from xaibench.core.data import Classifier, Sample, Task
 from xaibench.core.digest import digest
 from xaibench.core.model import Model
-from xaibench.core.rows import Row, frame_of
+from xaibench.core.rows import Row, Table, frame_of
 from xaibench.core.seeds import derive_seed
 from xaibench.core.state import state_digest
 from xaibench.errors import InputError, NotApplicable
@@ -34,11 +34,12 @@ from xaibench.modalities.table.samples import is_numeric
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_REFERENCE_ROWS, MOST_DONORS = 50_000, 1000
+MOST_REFERENCE_ROWS, MOST_DONORS, SMALL_TABLE = 50_000, 1000, 4096
 
 
 class TableEncoder(Encoder):
     modality: Columns
+    _last: tuple[Table, Tensor] | None = None
 
     def __init__(
         self,
@@ -59,7 +60,7 @@ class TableEncoder(Encoder):
             self._opaque and not classifier.preprocess and reads_flags_as_numbers(reader)
         )
         whole = pd.concat([self._own(table.frame) for table in tables], ignore_index=True)
-        known = self._frame(reference[:MOST_REFERENCE_ROWS])
+        known = self._own(frame_of(map(row_of, reference[:MOST_REFERENCE_ROWS])))
         categorical = categorical_columns(reader, whole)
         labelled: Task | None = "classification" if samples[0].label is not None else None
         task = classifier.task or ("regression" if tables[0].regression else labelled)
@@ -93,7 +94,7 @@ class TableEncoder(Encoder):
 
     def encode(self, samples: Sequence[Sample]) -> Batch:
         rows = list(map(row_of, samples))
-        x, truth = self._tensor_of(self._frame(samples)), None
+        x, truth = self._rows(rows), None
         if x.isnan().any():
             raise NotApplicable("it has a missing value, which the model's preprocessing does not fill")
         if any(sample.truth is not None for sample in samples):
@@ -102,11 +103,10 @@ class TableEncoder(Encoder):
 
     def example(self, samples: Sequence[Sample]) -> Sample:
         """Without a gap if there is one, since not every model takes them."""
-        complete = frame_of(map(row_of, samples[:MOST_DONORS])).notna().all(axis=1)
-        return samples[int(complete.idxmax())]
+        return next((s for s in samples if row_of(s).table.complete[row_of(s).position]), samples[0])
 
     def background(self, samples: Sequence[Sample], size: int) -> Batch:
-        complete = ~self._tensor_of(self._frame(samples)).isnan().any(1)
+        complete = ~self._rows(list(map(row_of, samples))).isnan().any(1)
         return self.encode(
             [sample for sample, own in zip(samples, complete.tolist(), strict=True) if own] or samples
         )
@@ -144,6 +144,15 @@ class TableEncoder(Encoder):
             self._layout.coded,
         )
 
+    def _rows(self, rows: list[Row]) -> Tensor:
+        """A small table is encoded whole and once, since any call of a Pipeline takes milliseconds."""
+        table = rows[0].table
+        if len(table.frame) > SMALL_TABLE or any(row.table is not table for row in rows):
+            return self._tensor_of(self._own(frame_of(rows)))
+        if self._last is None or self._last[0] is not table:
+            self._last = table, self._tensor_of(self._own(table.frame))
+        return self._last[1][[row.position for row in rows]]
+
     def _own(self, frame: "pd.DataFrame") -> "pd.DataFrame":
         """The model's columns, under its names for them."""
         if list(frame.columns) != list(self._names) or list(self._names) != list(self._names.values()):
@@ -152,9 +161,6 @@ class TableEncoder(Encoder):
             name for name, dtype in frame.dtypes.items() if dtype.kind == "b" and self._flags_are_numbers
         ]
         return frame.astype(dict.fromkeys(flags, float)) if flags else frame
-
-    def _frame(self, samples: Sequence[Sample]) -> "pd.DataFrame":
-        return self._own(frame_of(map(row_of, samples)))
 
     def _tensor_of(self, frame: "pd.DataFrame") -> Tensor:
         matrix = self._layout.encode(frame)

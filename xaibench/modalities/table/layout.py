@@ -30,6 +30,8 @@ def as_they_are(frame: "pd.DataFrame", categorical: list[Any]) -> Layout:
     levels = {name: frame[name].drop_duplicates() for name in categorical}
 
     def encode(rows: "pd.DataFrame") -> np.ndarray:
+        if not levels:
+            return rows.to_numpy(float, na_value=np.nan)
         codes = {name: pd.Index(known).get_indexer(rows[name]) for name, known in levels.items()}
         for name in (name for name, own in codes.items() if (own < 0).any()):
             raise NotApplicable(f"its {name!r} is none of that column's categories")
@@ -38,7 +40,7 @@ def as_they_are(frame: "pd.DataFrame", categorical: list[Any]) -> Layout:
 
     def decode(matrix: np.ndarray) -> "pd.DataFrame":
         if not levels:
-            return pd.DataFrame(matrix, columns=frame.columns)
+            return pd.DataFrame(matrix, columns=frame.columns, copy=False)
         columns = dict(zip(frame.columns, matrix.T, strict=True))
         for name, known in levels.items():
             codes = columns[name].round().clip(0, len(known) - 1).astype(int)
