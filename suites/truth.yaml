@@ -11,7 +11,7 @@ datasets:
   - {name: shape_questions, features: "patch:4"}
 models:
   - {name: convnet, datasets: [planted_cue, clever_hans]}
-  - {name: cnn, datasets: [keywords], width: 32, layers: 2, epochs: 4}
+  - {name: cnn, datasets: [keywords], width: 32, layers: 2, epochs: 10}
   - {name: mlp, datasets: [known_terms], epochs: 30}
   - {name: gcn, datasets: [benzene], widths: [64, 64, 64], epochs: 12, learning_rate: 0.005}
   - {name: answerer, datasets: [shape_questions]}

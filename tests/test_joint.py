@@ -69,6 +69,15 @@ def test_texts_get_word_scores_that_do_not_depend_on_their_company(inputs):
     torch.testing.assert_close(alone.scores, together[0].scores)
 
 
+def test_lrp_shares_a_product_of_two_inputs_equally():
+    class Product(nn.Module):
+        def forward(self, a, b):
+            return (a.relu() * b).sum(1)
+
+    a, b = torch.rand(2, 3), torch.rand(2, 3)
+    torch.testing.assert_close(Explainer(Product(), "lrp")((a, b), 1), (a * b / 2, a * b / 2))
+
+
 class Masking(Asker):
     def forward(self, image, ids, facts, attention_mask=None):
         mask = ids != 9 if attention_mask is None else attention_mask

@@ -307,6 +307,19 @@ def test_format_1_opens_whole(tmp_path):
     assert xaibench.publish(shutil.copytree(stored, tmp_path / "old"))
 
 
+def test_format_3_opens_whole(tmp_path):
+    from xaibench.outputs.report import write_report
+
+    stored = Path(__file__).parent / "stored" / "format-3"
+    result = xaibench.Result.load(stored)
+    pd.testing.assert_frame_equal(
+        result.judgement, pd.read_csv(stored / "judgement.csv"), check_dtype=False, atol=1e-5
+    )
+    assert result.manifest["boards"][0]["reliance"]["samples"] >= 8 and result.picture("ig", "")
+    write_report(result, tmp_path / "report.html")
+    assert xaibench.publish(shutil.copytree(stored, tmp_path / "old"))
+
+
 def test_list_shows_the_registry_without_importing_torch():
     assert {(item.kind, item.name) for item in listings() if item.kind != "suite"} == {
         key for key, entry in REGISTRY.items() if not entry.source

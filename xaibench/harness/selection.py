@@ -161,7 +161,9 @@ def _readable(
             left_out[sample.id] = "it has no label, unlike other samples"
             continue
         try:
-            chosen[digest(sample.id, content_digest(sample.data), truth_digest(sample))] = sample
+            chosen[digest(sample.id, content_digest(sample.data), *filter(None, [truth_digest(sample)]))] = (
+                sample
+            )
         except Exception as error:
             left_out[sample.id] = (
                 str(error) if isinstance(error, InputError | NotApplicable) else describe(error)

@@ -29,6 +29,19 @@ def roles(program: Program) -> dict[fx.Node, Role]:
     return found
 
 
+def fusions(program: Program) -> set[fx.Node]:
+    """The steps that join separate parts of x, such as an image and a question. Neither is a gate."""
+    x, found = program.trace.x, set()
+    parts = {x: frozenset([x])}
+    for step in (step for step in program.steps if step.inputs):
+        read = [parts[node] for node in step.inputs]
+        is_part = step.kind == aten.slice and x in step.inputs
+        parts[step.node] = frozenset([step.node]) if is_part else frozenset().union(*read)
+        if len(read) == 2 and x not in parts[step.node] and read[0].isdisjoint(read[1]):
+            found.add(step.node)
+    return found
+
+
 def shares(step: Step, found: dict[fx.Node, Role], through_attention: bool) -> list[float]:
     """The part of a product's relevance that each factor gets."""
     factors = [found[node] for node in step.inputs]

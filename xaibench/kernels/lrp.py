@@ -52,6 +52,7 @@ class Lrp:
         self._custom = custom
         self._layers = {layer.step: layer for layer in weighted_layers(program)}
         self._roles, self._raw = gating.roles(program), _raw_nodes(program)
+        self._fusions = gating.fusions(program)
         self._non_negative = _non_negative_nodes(program)
         self._rules: dict[Step, Rule] = {}
         self._bounded: dict[Step, Bounded] = {}  # rules that wait for the input's bounds
@@ -110,6 +111,7 @@ class Lrp:
             return step.inputs
         if step.kind in ops.SCALINGS | ops.CONTRACTIONS:
             shares = gating.shares(step, self._roles, self.composite.through_attention)
+            shares = [0.5, 0.5] if step.node in self._fusions else shares
             self._rules[step] = self._product_rule(step, shares)
             return [node for node, share in zip(step.inputs, shares, strict=True) if share]
         self._rules[step] = self._weightless_rule(step)
