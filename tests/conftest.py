@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import threading
 from functools import partial
@@ -106,6 +107,20 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=site.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{site.server_port}"
         site.shutdown()
+
+
+@pytest.fixture
+def page():
+    """A page in the Chromium on PATH, which reaches only files and this machine."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=chromium, args=quiet) as browser:
+        page = browser.new_page(viewport={"width": 1600, "height": 900})
+        page.route(lambda url: not url.startswith(("http://127.0.0.1", "file:")), lambda route: route.abort())
+        yield page
 
 
 def edit(path, old, new):

@@ -75,7 +75,9 @@ def test_lrp_shares_a_product_of_two_inputs_equally():
             return (a.relu() * b).sum(1)
 
     a, b = torch.rand(2, 3), torch.rand(2, 3)
-    torch.testing.assert_close(Explainer(Product(), "lrp", precision="float32")((a, b), 1), (a * b / 2, a * b / 2))
+    torch.testing.assert_close(
+        Explainer(Product(), "lrp", precision="float32")((a, b), 1), (a * b / 2, a * b / 2)
+    )
 
 
 class Masking(Asker):

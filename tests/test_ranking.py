@@ -4,7 +4,9 @@ import pytest
 from scipy import stats
 
 from xaibench import Column
-from xaibench.harness.ranking import intervals, ranks
+from xaibench.harness.looks import look_sizes
+from xaibench.harness.ranking import head_to_head, leaderboard, ranks
+from xaibench.harness.statistics import LEVEL, holm, intervals, samples_needed, share_intervals
 
 HIGHER = Column("higher")
 
@@ -17,7 +19,7 @@ def random():
 def test_intervals_match_scipy_and_share_their_resamples(random):
     sample = random.exponential(size=200)
     low, high = intervals(np.stack([sample, sample + 1], axis=1), seed=0)
-    expected = stats.bootstrap([sample], np.mean, method="percentile", rng=1).confidence_interval
+    expected = stats.bootstrap([sample], np.mean, method="BCa", rng=1).confidence_interval
     assert (low[0], high[0]) == pytest.approx(expected, abs=0.015)
     assert (low[1], high[1]) == pytest.approx((low[0] + 1, high[0] + 1))
 
@@ -35,11 +37,56 @@ def test_two_methods_are_separated_exactly_when_the_paired_test_says_so(random):
         assert separated == (stats.ttest_rel(a, b).pvalue <= 0.05)
 
 
-def test_equal_methods_are_rarely_separated(random):
-    assert (
-        np.mean([ranks(pd.DataFrame(random.normal(size=(20, 5))), HIGHER).max() > 1 for _ in range(300)])
-        < 0.08
+@pytest.mark.parametrize(
+    ("draw", "mean"),
+    [
+        (lambda random, size: random.normal(size=size), 0),
+        (lambda random, size: random.exponential(size=size), 1),
+        (lambda random, size: random.beta(0.5, 2, size), 0.2),
+        (lambda random, size: (random.random(size) < 0.9).astype(float), 0.9),
+    ],
+)
+def test_intervals_cover_the_mean_of_100_samples(draw, mean, random):
+    values = draw(random, (100, 3000))
+    low, high = share_intervals(values) if mean == 0.9 else intervals(values, 0)
+    assert 0.93 <= np.mean((low <= mean) & (mean <= high)) <= 0.97
+
+
+def test_ten_hits_in_ten_leave_doubt():
+    scores = pd.DataFrame(
+        {"dataset": "d", "model": "m", "method": "a", "metric": "hit", "sample": range(10), "value": 1.0}
     )
+    row = leaderboard(scores, {"hit": HIGHER}, 0).iloc[0]
+    assert (row["low"], row["high"]) == pytest.approx((10 / (10 + 1.96**2), 1), abs=1e-3)
+
+
+@pytest.mark.parametrize("looks", [[20], look_sizes(8, 200)])
+@pytest.mark.parametrize("kind", ["normal", "hits"])
+def test_equal_methods_are_rarely_separated_at_any_look(looks, kind, random):
+    def separated():
+        values = random.normal(size=(looks[-1], 1)) + random.normal(size=(looks[-1], 5))
+        table = pd.DataFrame(values if kind == "normal" else values > 0.5).astype(float)
+        return any(ranks(table[:size], HIGHER, LEVEL / len(looks)).max() > 1 for size in looks)
+
+    assert looks in ([20], [8, 16, 32, 64, 128, 200])
+    assert np.mean([separated() for _ in range(300)]) <= 0.05
+
+
+def test_head_to_head_matches_scipy(random):
+    table = pd.DataFrame(random.normal([0, 0.5, 0.1], size=(30, 3)), columns=list("abc"))
+    row = head_to_head(table, Column("lower")).set_index(["method", "other"]).loc["a", "b"]
+    expected = stats.ttest_rel(table["b"], table["a"])
+    assert (row["low"], row["high"], row["p"]) == pytest.approx(
+        (*expected.confidence_interval(), expected.pvalue)
+    )
+    assert row["wins"] == (table["a"] < table["b"]).sum() == 30 - row["losses"]
+    assert holm(np.array([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+def test_the_samples_needed_find_the_lead_four_times_in_five(random):
+    count = round(samples_needed(0.3, 1, 0.005))
+    found = stats.ttest_1samp(random.normal(0.3, size=(count, 2000)), 0).pvalue <= 0.005
+    assert found.mean() == pytest.approx(0.8, abs=0.03)
 
 
 def test_ranks_follow_direction_and_never_contradict_the_means(random):

@@ -294,7 +294,6 @@ def test_labels_stay_text(suite):
 
 
 def test_format_1_opens_whole(tmp_path):
-    from xaibench.outputs.report import write_report
 
     stored = Path(__file__).parent / "stored" / "format-1"
     result = xaibench.Result.load(stored)
@@ -302,13 +301,12 @@ def test_format_1_opens_whole(tmp_path):
     pd.testing.assert_frame_equal(
         result.leaderboard.astype({"rank": float}), written.fillna({"flag": ""}), check_dtype=False, rtol=1e-5
     )
-    write_report(result, tmp_path / "report.html")
+    result.write_views(tmp_path)
     assert (tmp_path / "report.html").read_text().count("data:image/png") == len(result.pictures) == 6
     assert xaibench.publish(shutil.copytree(stored, tmp_path / "old"))
 
 
 def test_format_3_opens_whole(tmp_path):
-    from xaibench.outputs.report import write_report
 
     stored = Path(__file__).parent / "stored" / "format-3"
     result = xaibench.Result.load(stored)
@@ -316,7 +314,7 @@ def test_format_3_opens_whole(tmp_path):
         result.judgement, pd.read_csv(stored / "judgement.csv"), check_dtype=False, atol=1e-5
     )
     assert result.manifest["boards"][0]["reliance"]["samples"] >= 8 and result.picture("ig", "")
-    write_report(result, tmp_path / "report.html")
+    result.write_views(tmp_path)
     assert xaibench.publish(shutil.copytree(stored, tmp_path / "old"))
 
 

@@ -13,7 +13,6 @@ from tests.conftest import edit
 from tests.test_text_methods import Lexicon
 from tests.texts import BAD, FILLER, GOOD, logits_from_ids, reviews, save_rows, text_model, tokenizer
 from xaibench import Classifier, InputError
-from xaibench.outputs.report import write_report
 
 SUITE = """\
 samples: 12
@@ -231,6 +230,6 @@ def test_a_result_in_format_2_opens_whole(tmp_path):
     result = xaibench.Result.load(Path(__file__).parent / "stored" / "format-2")
     row = result.pictures.query("method == 'ig'").iloc[0]
     assert result.picture("ig", row["sample"]) == list(map(tuple, json.loads(row["words"])))
-    write_report(result, tmp_path / "report.html")
+    result.write_views(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert "bag of words: accuracy" in page and f'title="{json.loads(row["words"])[0][1]:.3g}"' in page

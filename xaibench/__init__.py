@@ -13,22 +13,23 @@ if TYPE_CHECKING:
         vocabulary,
         word_swaps,
     )
-    from xaibench.api import Explainer, compare, publish, run, score
+    from xaibench.api import Explainer, compare, diff, publish, run, score
     from xaibench.core.data import Classifier, LeftOut, Sample, Text, TrainingSet
     from xaibench.core.measure import Column, Measure
     from xaibench.core.probe import Probe
     from xaibench.core.registry import dataset, method, metric, model, rule
     from xaibench.errors import InputError, NotApplicable
-    from xaibench.harness.result import Result
     from xaibench.methods.captum_methods import register_captum
     from xaibench.modalities.graph.molecules import Molecule
     from xaibench.modalities.table.samples import rows
+    from xaibench.outputs.result import Result
     from xaibench.outputs.words import WordScores
 
 __all__ = [
     "Analysis", "Classifier", "Column", "Explainer", "InputError", "LeftOut", "Measure", "Molecule",
     "NotApplicable", "Probe", "Result", "Sample", "Text", "TrainingSet", "WordScores", "compare",
-    "concept_attributes", "dataset", "information", "method", "metric", "minimal_erasures", "model",
+    "concept_attributes", "dataset", "diff",
+    "information", "method", "metric", "minimal_erasures", "model",
     "publish", "register_captum", "rows", "rule", "run", "score", "substructures", "vocabulary", "word_swaps",
 ]  # fmt: skip
 _MODULES = [

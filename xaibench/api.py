@@ -22,7 +22,6 @@ from xaibench.harness.evaluate import attribute
 from xaibench.harness.frames import like_table
 from xaibench.harness.inputs import is_one_object
 from xaibench.harness.plugins import load_installed, plugin_scope
-from xaibench.harness.result import Result
 from xaibench.harness.stored import stored_maps
 from xaibench.harness.tensors import Baseline, Features
 from xaibench.harness.validation import Place
@@ -30,9 +29,11 @@ from xaibench.kernels.engine import Precision
 from xaibench.modalities.graph.encoder import GraphEncoder
 from xaibench.modalities.joint.encoder import JointEncoder
 from xaibench.modalities.table.encoder import TableEncoder
+from xaibench.outputs.result import Result
 from xaibench.outputs.words import WordScores
 
 if TYPE_CHECKING:
+    from xaibench.harness.difference import Difference
     from xaibench.harness.flow import RelevanceFlow
 
 Device = str | torch.device | None
@@ -206,42 +207,82 @@ def run(
     methods: str | Sequence[Spec] | None = None,
     metrics: str | Sequence[Spec] | None = None,
     plugins: Sequence[str | Path] = (),
+    until_separated: bool = False,
+    max_samples: int | None = None,
     device: Device = None,
     workers: int = 1,
     track: bool = True,
 ) -> Result:
-    """Run a shipped suite or a YAML file, write `out/<suite>/` and, with `track`, log it to MLflow."""
+    """Run a shipped suite or a YAML file, write `out/<suite>/` and, with `track`, log it to MLflow.
+
+    With `until_separated`, a board's samples double, up to `max_samples`, until one method leads alone.
+    """
+    from xaibench.harness import looks
     from xaibench.harness.collect import collect
     from xaibench.harness.plan import plan
     from xaibench.harness.shelf import open_cache
     from xaibench.harness.suite import load_suite
     from xaibench.harness.sweep import Sweep
-    from xaibench.outputs.report import write_report
     from xaibench.outputs.terminal import progress_bar, say
 
     if workers != 1:
         raise InputError("workers: this version runs in one process, so it must be 1")
+    if max_samples is not None and not (until_separated and isinstance(max_samples, int) and max_samples > 1):
+        raise InputError("max_samples is the cap of until_separated, and must be 2 or more")
+    lists = {"datasets": datasets, "models": models, "methods": methods, "metrics": metrics}
     out, sweeps = Path(out).expanduser(), []
+
+    def sweep_of(board: Board) -> Sweep:
+        sweep = Sweep(board, loaded.methods, loaded.metrics, cache)
+        with progress_bar(
+            f"{board.dataset} · {board.model_name}" + f" · {len(board.ids)} samples" * until_separated
+        ) as progress:
+            sweep.run(progress)
+        return sweep
+
+    def is_separated(sweep: Sweep) -> bool:
+        return all(verdict.separated for verdict in collect([sweep], loaded.describe()).verdicts)
+
     with plugin_scope() as files:
-        loaded = load_suite(
-            suite, files, samples, plugins, datasets=datasets, models=models, methods=methods, metrics=metrics
+        loaded = load_suite(suite, files, samples, plugins, **lists)
+        if until_separated and not any(c.judges for m in loaded.metrics for c in m.entry.columns.values()):
+            raise InputError("until_separated needs a metric that ranks the methods, such as fidelity")
+        most = (
+            max_samples or max(looks.MOST_SAMPLES, loaded.samples or 0) if until_separated else loaded.samples
         )
-        boards = plan(loaded, data, choose_device(device), say)
+        boards = plan(replace(loaded, samples=most), data, choose_device(device), say)
         cache = open_cache(out)
         for board in boards:
-            sweeps.append(Sweep(board, loaded.methods, loaded.metrics, cache))
-            with progress_bar(f"{board.dataset} · {board.model_name}") as progress:
-                sweeps[-1].run(progress)
+            sweeps.append(
+                looks.until_separated(board, loaded.samples, sweep_of, is_separated)
+                if until_separated
+                else sweep_of(board)
+            )
             board.model.release()
-    result = collect(sweeps, loaded.describe())
+    options = {
+        "data": data,
+        "samples": samples,
+        **lists,
+        "until_separated": until_separated,
+        "max_samples": max_samples,
+    }
+    result = Result.of(collect(sweeps, loaded.describe(), _command(suite, options, plugins)))
     result.save(out / loaded.name)
-    write_report(result, out / loaded.name / "report.html")
+    result.write_views(out / loaded.name)
     if track:
         try:
             result.link = _publish(result, out / loaded.name)
         except PublishError as error:
             say(str(error))
     return result
+
+
+def diff(before: Result | str | Path, after: Result | str | Path) -> "Difference":
+    """What changed significantly between two results or their folders. Raises if they are not comparable."""
+    from xaibench.harness.difference import difference
+
+    first, second = (run if isinstance(run, Result) else Result.load(run) for run in (before, after))
+    return difference(first, second)
 
 
 def publish(folder: str | Path) -> list[str]:
@@ -251,6 +292,18 @@ def publish(folder: str | Path) -> list[str]:
     if not manifests:
         raise InputError(f"{folder} holds no results: there is no manifest.json")
     return [_publish(Result.load(manifest.parent), manifest.parent) for manifest in manifests]
+
+
+def _command(suite: str | Path, options: dict[str, Any], plugins: Sequence[str | Path]) -> str | None:
+    """The command line that does the same; none can if an entry has settings."""
+    words = ["xaibench", "run", str(suite)]
+    for name, value in ((name, value) for name, value in options.items() if value):
+        names = value if isinstance(value, list | tuple) else [str(value)]
+        if not all(isinstance(own, str) for own in names):
+            return None
+        words += [f"--{name.replace('_', '-')}", *[",".join(names)] * (value is not True)]
+    files = [plugins] if isinstance(plugins, str | Path) else plugins
+    return shlex.join([*words, *(word for file in files for word in ("--plugin", str(file)))])
 
 
 def _publish(result: Result, folder: Path) -> str:
@@ -287,4 +340,4 @@ def _evaluate(
         "methods": [method.describe() for method in methods],
         "metrics": [m.describe() for m in chosen],
     }
-    return collect([sweep], {"name": "comparison", "seed": settings["seed"], **described})
+    return Result.of(collect([sweep], {"name": "comparison", "seed": settings["seed"], **described}))

@@ -1,8 +1,7 @@
-"""The command line. Exit status: 0 done; 1 some cell failed and the rest is saved; 2 bad input."""
+"""The command line. Exit status: 0 done; 1 some cell or check failed, or got worse; 2 bad input."""
 
 import logging
 import os
-import shlex
 import sys
 import warnings
 from enum import StrEnum
@@ -12,11 +11,10 @@ from typing import Annotated, Any
 
 import typer
 
-from xaibench.cli import analyse
-from xaibench.cli.options import Data, Device, Features, Model, Plugins, entry
+from xaibench.cli import analyse, results
+from xaibench.cli.options import Data, Device, Features, Model, Out, Plugins, entry
 from xaibench.errors import InputError, PublishError
 from xaibench.harness.shipped import Listing, listings
-from xaibench.outputs import server
 
 app = typer.Typer(
     help="Which attribution method should I trust on my model and data, and what does it cost?",
@@ -24,10 +22,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(results.app)
 app.add_typer(analyse.app, name="analyse")
-Out = Annotated[
-    Path, typer.Option(metavar="DIR", help="The folder for results, their cache and MLflow's store.")
-]
 Names = Annotated[str | None, typer.Option(metavar="A,B", help="Replaces the suite's list.")]
 Topic = StrEnum("Topic", ["methods", "metrics", "datasets", "models", "suites"])
 MODEL_FORMS = {
@@ -49,6 +45,12 @@ def run(
     methods: Names = None,
     metrics: Names = None,
     plugin: Plugins = None,
+    until_separated: Annotated[
+        bool, typer.Option("--until-separated", help="Double the samples until one method leads alone.")
+    ] = False,
+    max_samples: Annotated[
+        int | None, typer.Option(metavar="N", help="The cap for that; by default 1024.")
+    ] = None,
     device: Device = None,
     workers: Annotated[int, typer.Option(metavar="N", help="Processes; this version has only 1.")] = 1,
     track: Annotated[bool, typer.Option(help="Log the results to MLflow.")] = True,
@@ -71,6 +73,8 @@ def run(
         methods=methods,
         metrics=metrics,
         plugins=plugin or [],
+        until_separated=until_separated,
+        max_samples=max_samples,
         device=device,
         workers=workers,
         track=track,
@@ -78,7 +82,7 @@ def run(
     show(result)
     print(f"Report: {result.folder}{os.sep}report.html")
     if result.link:
-        _print_link(result.link, out)
+        results.print_link(result.link, out)
     if result.failed:
         print("Some cells failed; --debug shows their tracebacks.", file=sys.stderr)
     raise typer.Exit(1 if result.failed or (track and not result.link) else 0)
@@ -183,18 +187,18 @@ def list_(topic: Annotated[Topic | None, typer.Argument()] = None) -> None:
 
 
 @app.command()
-def publish(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Such as results/imagenet.")]) -> None:
-    """Log stored results to MLflow, for example after a run on a machine without it."""
-    from xaibench import api
+def check(
+    plugin: Annotated[str, typer.Argument(help="A .py file, or a registered method's or metric's name.")],
+    parameters: Annotated[str, typer.Option(metavar="{A: B}", help="Settings, such as '{steps: 4}'.")] = "{}",
+) -> None:
+    """Try a method or metric on tiny models: shapes, determinism, batches, and the model left untouched."""
+    from xaibench.testing import findings, problems_in
 
-    for link in api.publish(folder):
-        _print_link(link, folder.resolve().parent if (folder / "manifest.json").exists() else folder)
-
-
-@app.command()
-def ui(out: Out = Path("results"), port: int = server.UI_PORT) -> None:
-    """Serve MLflow's UI for the results, and open it in a browser."""
-    raise typer.Exit(server.serve(out, port))
+    if not isinstance(settings := entry(parameters), dict):
+        raise InputError("--parameters must be in braces, such as '{steps: 4}'")
+    found = findings(plugin, **settings)
+    print(*found, *(problem for problem in problems_in(found) if problem not in map(str, found)), sep="\n")
+    raise typer.Exit(int(bool(problems_in(found))))
 
 
 def main() -> None:
@@ -205,15 +209,6 @@ def main() -> None:
     except (InputError, PublishError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
-
-
-def _print_link(link: str, out: Path) -> None:
-    command = (
-        "xaibench ui"
-        if out.resolve() == Path("results").resolve()
-        else f"xaibench ui --out {shlex.quote(str(out))}"
-    )
-    print(f"MLflow (after `{command}`): {link}" if link.startswith(server.UI_ADDRESS) else f"MLflow: {link}")
 
 
 def _installed() -> list[Listing]:

@@ -16,6 +16,9 @@ Data = Annotated[
         metavar="DIR", help="The data set's folder, or one that holds it by name; else XAIBENCH_DATA."
     ),
 ]
+Out = Annotated[
+    Path, typer.Option(metavar="DIR", help="The folder for results, their cache and MLflow's store.")
+]
 Device = Annotated[
     str | None, typer.Option(metavar="DEV", help="cpu, cuda or cuda:N; by default CUDA if present.")
 ]

@@ -22,7 +22,11 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_csv(table: "pd.DataFrame", path: Path, encoding: str = "utf-8") -> None:
+def csv_text(table: "pd.DataFrame") -> str:
     inert = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)  # a spreadsheet would run =SUM(A1)
+    return inert.to_csv(index=False, float_format="%.6g")
+
+
+def write_csv(table: "pd.DataFrame", path: Path, encoding: str = "utf-8") -> None:
     with replacing(path) as temporary:
-        inert.to_csv(temporary, index=False, float_format="%.6g", encoding=encoding)
+        temporary.write_bytes(csv_text(table).encode(encoding))

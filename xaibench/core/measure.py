@@ -26,6 +26,20 @@ class Column:
     # A proxy is judged against the truth. An axiom is 1 if kept and 0 if not.
     role: Literal["proxy", "truth", "cost", "axiom"] = "proxy"
 
+    @property
+    def sign(self) -> int:
+        """A value times this is higher where it is better."""
+        return -1 if self.direction == "lower" else 1
+
+    @property
+    def ranked(self) -> bool:
+        return self.direction is not None and self.passes_below is None and self.role != "axiom"
+
+    @property
+    def judges(self) -> bool:
+        """It ranks the maps, and not their cost."""
+        return self.ranked and self.role != "cost"
+
 
 @dataclass(frozen=True)
 class Measure:

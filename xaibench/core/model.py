@@ -79,6 +79,9 @@ class Model:
             self._lent[borrower] = _copy(self.module, share_weights=True)
         return self._lent[borrower]
 
+    def lent(self) -> list[Logits]:
+        return list(self._lent.values())
+
     def take_back(self, borrower: str) -> None:
         """Drop a copy that an exception may have left with hooks on it."""
         self._lent.pop(borrower, None)

@@ -1,15 +1,16 @@
 """One data set and one model: the unit within which methods are compared."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
 from xaibench.core.batch import Batch, Modality
 from xaibench.core.model import Model
 from xaibench.core.probe import Probe
+from xaibench.harness.statistics import LEVEL
 from xaibench.kernels.blocks import slices
 
 
@@ -32,6 +33,15 @@ class Board:
     sizes: list[int] = field(default_factory=list)  # samples share a batch only with those of their size
     facts: dict[str, Any] = field(default_factory=dict)  # for the manifest
     quality: Callable[[], dict[str, Any] | None] = lambda: None  # of a model that was trained for it
+    facts_of_first: Callable[[int], dict[str, Any]] = lambda _: {}  # those that depend on the samples
+    level: float = LEVEL  # of its tests and intervals
+    looks: list[int] = field(default_factory=list)  # the sample counts at which a run may stop
+
+    def first(self, count: int) -> Self:
+        parts: dict[str, Any] = {
+            name: getattr(self, name)[:count] for name in ("ids", "sample_keys", "sizes")
+        }
+        return replace(self, facts=self.facts | self.facts_of_first(count), **parts)
 
     @property
     def largest(self) -> int:

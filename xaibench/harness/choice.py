@@ -18,6 +18,7 @@ from xaibench.core.registry import REGISTRY, Entry, Kind
 from xaibench.core.state import path_digest
 from xaibench.errors import unknown
 from xaibench.harness.validation import Fields, Place, validate
+from xaibench.harness.variants import variants
 from xaibench.metrics.quantus_adapter import PREFIX, quantus_entry
 
 Spec = str | Mapping[str, Any]
@@ -110,19 +111,29 @@ def find(kind: Kind, name: str, place: Place) -> Entry:
 def choose(kind: Kind, spec: Spec, place: Place, entry: Entry | None = None) -> Choice:
     name = name_of(spec, place)
     entry = entry or find(kind, name, place)
-    parameters = {name: _field(parameter, entry) for name, parameter in entry.parameters.items()}
-    options = {key: field for key, field in OPTIONS[kind].items() if key not in parameters}
-    fields: Fields = {**parameters, **options, "label": (Annotated[str, MinLen(1)], name)}
-    given = {} if isinstance(spec, str) else {key: value for key, value in spec.items() if key != "name"}
-    values = validate(given, fields, place, f"{name} parameter")
-    settings, own = ({key: values[key] for key in keys} for keys in (parameters, options))
-    return Choice(entry, values["label"], settings, own, place)
+    values = validate(_given(spec), _fields(entry, name), place, f"{name} parameter")
+    label, settings = (
+        values.pop("label"),
+        {key: values.pop(key) for key in entry.parameters if key != "label"},
+    )
+    settings |= {"label": label} if "label" in entry.parameters else {}
+    return Choice(entry, label, settings, values, place)
+
+
+def choose_variants(kind: Kind, spec: Spec, place: Place, entry: Entry | None = None) -> list[Choice]:
+    """One, unless it has a list where one value belongs."""
+    name = name_of(spec, place)
+    entry = entry or find(kind, name, place)
+    every = variants(_given(spec), _fields(entry, name), name, place)
+    return [choose(kind, {"name": name, **own}, place, entry) for own in every]
 
 
 def choose_all(kind: Kind, specs: Iterable[Spec], place: Place) -> list[Choice]:
     if isinstance(specs, str | Mapping) or not specs:
         raise place.error("expected a list with at least one name")
-    return distinct([choose(kind, spec, place / index) for index, spec in enumerate(specs)])
+    return distinct(
+        [choice for at, spec in enumerate(specs) for choice in choose_variants(kind, spec, place / at)]
+    )
 
 
 def distinct(choices: list[Choice]) -> list[Choice]:
@@ -140,6 +151,16 @@ def with_control(methods: list[Choice]) -> list[Choice]:
     if any("random" in (method.entry.name, method.label) for method in methods):
         return methods
     return [*methods, choose("method", "random", Place())]
+
+
+def _given(spec: Spec) -> dict[str, Any]:
+    return {} if isinstance(spec, str) else {key: value for key, value in spec.items() if key != "name"}
+
+
+def _fields(entry: Entry, name: str) -> Fields:
+    parameters = {key: _field(parameter, entry) for key, parameter in entry.parameters.items()}
+    options = {key: field for key, field in OPTIONS[entry.kind].items() if key not in parameters}
+    return {**parameters, **options, "label": (Annotated[str, MinLen(1)], name)}
 
 
 def _field(parameter: inspect.Parameter, entry: Entry) -> tuple[Any, Any]:

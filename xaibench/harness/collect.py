@@ -13,11 +13,11 @@ from xaibench.harness.checks import flags
 from xaibench.harness.environment import hardware, versions
 from xaibench.harness.ranking import KEYS, leaderboard
 from xaibench.harness.result import FORMAT, OVERVIEW, Result
-from xaibench.harness.shelf import Row
-from xaibench.harness.sweep import Cell, Sweep
+from xaibench.harness.shelf import Cell, Row
+from xaibench.harness.sweep import Sweep
 
 
-def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
+def collect(sweeps: list[Sweep], suite: dict[str, Any], command: str | None = None) -> Result:
     columns = dict(shown for metric in sweeps[0].metrics for shown in metric.columns.values())
     rows = pd.DataFrame([row for sweep in sweeps for row in _scores(sweep)])
     scores = rows[[*KEYS[:3], "sample", "metric", "value", "status"]]
@@ -34,11 +34,17 @@ def collect(sweeps: list[Sweep], suite: dict[str, Any]) -> Result:
         for sweep, table in zip(sweeps, checks, strict=True)
         for label, flag in flags(table, sweep.methods).items()
     }
-    ranked = leaderboard(scores, columns, suite["seed"])
+    boards = scores.groupby(KEYS[:2], sort=False)
+    parts = (
+        leaderboard(own, columns, suite["seed"], sweep.board.level)
+        for sweep, (_, own) in zip(sweeps, boards, strict=True)
+    )
+    ranked = pd.concat(parts, ignore_index=True)
     ranked["flag"] = [flagged[cell] for cell in ranked[KEYS[:3]].itertuples(index=False, name=None)]
     manifest = {
         "format": FORMAT,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": command,
         "suite": suite,
         "columns": {name: asdict(column) for name, column in columns.items()},
         "boards": [_facts(sweep) for sweep in sweeps],
@@ -89,10 +95,16 @@ def _checks(sweep: Sweep) -> pd.DataFrame:
 
 
 def _pictures(sweep: Sweep) -> Iterator[Row]:
-    yield from _rows(sweep, sweep.inputs, method="")
-    for method, cell in sweep.pictures.items():
-        yield from _rows(sweep, cell, method=method.label)
-        yield from _rows(sweep, sweep.overviews[method], method=method.label, sample=OVERVIEW)
+    board = sweep.board
+    for method, position, row in sweep.album.pictures():
+        sample = OVERVIEW if position is None else board.ids[position]
+        yield {
+            "dataset": board.dataset,
+            "model": board.model_name,
+            "method": method.label if method else "",
+            "sample": sample,
+            **row,
+        }
 
 
 def _mean_curves(rows: pd.DataFrame) -> pd.DataFrame:
@@ -126,6 +138,15 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
         else None,
         **board.facts,
         "quality": sweep.quality,
+        "level": board.level,
+        "looks": board.looks,
+        "pictured": [board.ids[position] for position in range(len(sweep.album.cells[None].keys))],
+        "worst_by": sweep.judge and sweep.judge[0].columns[sweep.judge[1]][0],
+        "worst": {
+            m.label: [board.ids[p] for p in positions]
+            for m, positions in sweep.album.worst.items()
+            if positions
+        },
         "reliance": _reliance(sweep),
         "comparable": digest(settings, board.seed, [metric.describe() for metric in sweep.metrics])[:12],
         "notes": notes,

@@ -13,7 +13,7 @@ from xaibench.errors import InputError, unknown
 from xaibench.harness.board import Board
 from xaibench.harness.choice import Choice
 from xaibench.harness.evaluate import Explanation, each_or_alone, explain
-from xaibench.harness.sweep import Shard
+from xaibench.harness.shard import Shard
 from xaibench.harness.tensors import class_per_sample
 from xaibench.modalities.graph.molecule_sets import holds_molecules, smiles_file
 from xaibench.modalities.image.files import EXTENSIONS, image_files

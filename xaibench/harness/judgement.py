@@ -1,13 +1,13 @@
 """Judges the metrics that need no truth, on boards where it is known."""
 
 from collections.abc import Iterator
-from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from xaibench.harness.ranking import LEVEL, resampled_means
+from xaibench.harness.ranking import by_metric
+from xaibench.harness.statistics import LEVEL, kendall, resampled_means
 
 if TYPE_CHECKING:
     from xaibench.harness.result import Result
@@ -38,11 +38,7 @@ def judge(result: "Result") -> pd.DataFrame:
 def _judge_board(board: "Result") -> Iterator[dict[str, Any]]:
     suite = board.manifest["suite"]
     ranked = {name: column for name, column in board.columns.items() if column.direction}
-    merits = {
-        name: rows.pivot(index="sample", columns="method", values="value")
-        * (1 if ranked[name].direction == "higher" else -1)
-        for name, rows in board.scores[board.scores["metric"].isin(ranked)].groupby("metric", sort=False)
-    }
+    merits = {name: table * ranked[name].sign for name, table in by_metric(board.scores) if name in ranked}
     truth = next((name for name, column in ranked.items() if column.role == "truth"), None)
     if truth is None:
         return
@@ -74,16 +70,7 @@ def _agreement(proxy: pd.DataFrame, truth: pd.DataFrame, seed: int) -> dict[str,
     """Kendall's tau-b of the methods' two means, and its interval over resampled samples."""
     both = pd.concat([proxy, truth], axis=1)
     means = np.vstack([both.mean(), resampled_means(both.to_numpy(), seed)])
-    first, second = np.array(list(combinations(range(proxy.shape[1]), 2))).T
-    # Rounded, so that two methods with the same maps tie.
-    a, b = (
-        np.nan_to_num(
-            np.sign(half[:, first] - half[:, second]) * ~np.isclose(half[:, first], half[:, second], 1e-5, 0)
-        )
-        for half in np.hsplit(means, 2)
-    )
-    with np.errstate(invalid="ignore"):
-        taus = (a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1))
+    taus = kendall(*np.hsplit(means, 2))
     if np.isnan(taus[0]):
         return {}
     low, high = np.nanquantile(taus[1:], [LEVEL / 2, 1 - LEVEL / 2]) if len(both) > 1 else (np.nan, np.nan)

@@ -104,15 +104,18 @@ def _board(
     behaviour = _behaviour(model, example)
     key = digest(code_digest(), device.type, choice.key(), weights, behaviour, encoder.digest, settings)
     sample_keys = [digest(content, load.class_of(sample)) for content, sample in chosen.samples.items()]
+
+    def facts_of_first(count: int) -> dict[str, Any]:
+        return {"data_hash": digest(sample_keys[:count]), **encoder.facts(samples[:count])}
+
     facts = {
-        "data_hash": digest(sample_keys),
         "weights_hash": weights,
         "preprocessing_hash": encoder.digest,
         "features": example.setting,
         "baseline": example.baseline_name,
         "fill": suite.fill,
         "left_out": chosen.left_out,
-        **encoder.facts(samples),
+        **facts_of_first(len(samples)),
     }
     labelled = [sample for sample in chosen.splits.test if sample.label is not None]
 
@@ -139,7 +142,8 @@ def _board(
         sample_keys=sample_keys,
         sizes=load.sizes(),
         facts=facts,
-        quality=quality,
+        quality=cache(quality),
+        facts_of_first=facts_of_first,
     )
 
 

@@ -1,107 +1,102 @@
-"""From per-sample scores to a leaderboard: means, paired bootstrap intervals, and ranks with ties."""
+"""From per-sample scores to a leaderboard: means, intervals, and ranks with ties."""
 
-from collections.abc import Mapping
-from itertools import combinations
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from xaibench.core.measure import Column
+from xaibench.harness.statistics import LEVEL, Paired, holm, intervals, pairs_of, rounding_of, share_intervals
 
-LEVEL = 0.05
-RESAMPLES = 2000
-ROUNDING = 1e-5  # of the largest typical value
 KEYS = ["dataset", "model", "method", "metric"]
+PAIRS = ["method", "other", "lead", "low", "high", "deviation", "p", "p_holm", "wins", "losses", "n"]
 
 
-def leaderboard(scores: pd.DataFrame, columns: Mapping[str, Column], seed: int) -> pd.DataFrame:
+def by_metric(scores: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Of one board: each column's values, as samples by methods."""
+    for metric, rows in scores.groupby("metric", sort=False):
+        yield metric, rows.pivot(index="sample", columns="method", values="value")[rows["method"].unique()]
+
+
+def leaderboard(
+    scores: pd.DataFrame, columns: Mapping[str, Column], seed: int, level: float = LEVEL
+) -> pd.DataFrame:
     parts = []
-    for (dataset, model, metric), rows in scores.groupby(["dataset", "model", "metric"], sort=False):
-        table = rows.pivot(index="sample", columns="method", values="value")[rows["method"].unique()]
-        low, high = intervals(table.to_numpy(), seed)
-        part = {
-            "mean": table.mean(),
-            "low": low,
-            "high": high,
-            "n": table.count(),
-            "rank": ranks(table, columns[metric]),
-        }
-        parts.append(pd.DataFrame(part).reset_index().assign(dataset=dataset, model=model, metric=metric))
+    for (dataset, model), board in scores.groupby(KEYS[:2], sort=False):
+        for metric, table in by_metric(board):
+            column, values = columns[metric], table.to_numpy()
+            counts_hits = column.role != "cost" and np.isin(values[~np.isnan(values)], (0, 1)).all()
+            low, high = share_intervals(values, level) if counts_hits else intervals(values, seed, level)
+            part = {
+                "mean": table.mean(),
+                "low": low,
+                "high": high,
+                "n": table.count(),
+                "rank": ranks(table, column, level),
+            }
+            parts.append(pd.DataFrame(part).reset_index().assign(dataset=dataset, model=model, metric=metric))
     return pd.concat(parts, ignore_index=True)[[*KEYS, "mean", "low", "high", "n", "rank"]]
 
 
-def intervals(values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """95% intervals of the column means of [samples, methods], all from the same resamples."""
-    bounds = np.full((2, values.shape[1]), np.nan)
-    enough = (~np.isnan(values)).sum(0) > 1
-    if enough.any():
-        bounds[:, enough] = np.nanquantile(
-            resampled_means(values, seed)[:, enough], [LEVEL / 2, 1 - LEVEL / 2], axis=0
-        )
-    return bounds[0], bounds[1]
+def merits_of(table: pd.DataFrame, column: Column) -> pd.DataFrame:
+    """Higher is better. A missing value counts as the worst, so that failing on hard samples never pays."""
+    merits = table.dropna(how="all", axis=1).dropna(how="all", axis=0) * column.sign
+    return merits.fillna(merits.min(axis=None)) if merits.size else merits
 
 
-def resampled_means(values: np.ndarray, seed: int) -> np.ndarray:
-    count, scored = len(values), ~np.isnan(values)
-    random = np.random.default_rng(abs(seed))
-    filled, means = np.nan_to_num(values), []
-    for _ in range(RESAMPLES // 50):
-        weights = random.multinomial(count, np.full(count, 1 / count), 50).astype(float)
-        with np.errstate(invalid="ignore"):
-            means.append((weights @ filled) / (weights @ scored))
-    return np.concatenate(means)
-
-
-def ranks(table: pd.DataFrame, column: Column) -> pd.Series:
-    """1 + the number of methods that are better by a paired t-test, Holm-corrected.
-
-    A missing value counts as the worst one on the board, so no method rises by failing on hard samples.
-    """
-    result = pd.Series(pd.NA, index=table.columns, dtype="Int64")
-    table = table.dropna(how="all", axis=1).dropna(how="all", axis=0)
-    if column.direction is None or column.passes_below is not None or column.role == "axiom" or table.empty:
+def ranks(table: pd.DataFrame, column: Column, level: float = LEVEL) -> pd.Series:
+    """1 + the number of methods that are better by a paired t-test, Holm-corrected."""
+    result, merits = pd.Series(pd.NA, index=table.columns, dtype="Int64"), merits_of(table, column)
+    if not column.ranked or merits.empty:
         return result
-    merit = table if column.direction == "higher" else -table
-    merit = merit.fillna(merit.min(axis=None))
-    result[merit.columns] = 1
-    # Methods with the same maps differ by rounding, which a test would take for a steady lead.
-    rounding = ROUNDING * merit.abs().median().max()
-    values = dict(zip(merit.columns, merit.to_numpy().T, strict=True))
-    tests = [(_paired_p(values[a] - values[b], rounding), a, b) for a, b in combinations(values, 2)]
-    for position, (p, a, b) in enumerate(sorted(tests)):
-        if p > LEVEL / (len(tests) - position):
-            break
-        result[a if merit[a].mean() < merit[b].mean() else b] += 1
+    values, (first, second) = merits.to_numpy(), pairs_of(merits.shape[1])
+    rounding, means = rounding_of(values), values.mean(0)
+    tests = Paired.of(values[:, first] - values[:, second], rounding)
+    beaten = 1 + np.bincount(
+        np.where(tests.mean < 0, first, second)[holm(tests.p) <= level], minlength=len(means)
+    )
     # A method too noisy to be separated from anything must not outrank those with better means.
-    means = merit.mean()
-    result[merit.columns] = [
-        result[means.index[means > mean + rounding].append(pd.Index([own]))].max()
-        for own, mean in means.items()
+    result[merits.columns] = [
+        max(own, beaten[means > mean + rounding].max(initial=1))
+        for own, mean in zip(beaten, means, strict=True)
     ]
     return result
 
 
-def verdict(row: pd.Series, column: Column) -> str:
+def head_to_head(table: pd.DataFrame, column: Column, level: float = LEVEL) -> pd.DataFrame:
+    """Each method against each other one. A positive `lead` is better, whatever the column's direction."""
+    merits = merits_of(table, column)
+    if merits.shape[1] < 2:
+        return pd.DataFrame(columns=PAIRS)
+    values, (first, second) = merits.to_numpy(), pairs_of(merits.shape[1])
+    differences, rounding = values[:, first] - values[:, second], rounding_of(values)
+    tests = Paired.of(differences, rounding)
+    shared = {"deviation": tests.deviation, "p": tests.p, "p_holm": holm(tests.p), "n": len(values)}
+    sides = [
+        pd.DataFrame(
+            {
+                "method": merits.columns[own],
+                "other": merits.columns[other],
+                "lead": sign * tests.mean,
+                "low": sign * tests.mean - tests.margin(level),
+                "high": sign * tests.mean + tests.margin(level),
+                "wins": (sign * differences > rounding).sum(0),
+                "losses": (sign * differences < -rounding).sum(0),
+                **shared,
+            }
+        )
+        for own, other, sign in ((first, second, 1), (second, first, -1))
+    ]
+    return pd.concat(sides, ignore_index=True)[PAIRS]
+
+
+def outcome(row: Mapping[str, Any] | pd.Series, column: Column) -> str:
     """For a pass/fail column: where the whole interval lies."""
     if column.role == "axiom" and row["n"]:
         return "pass" if row["mean"] == 1 else "fail"
     if column.passes_below is None or not row["n"]:
         return ""
-    return (
-        "pass"
-        if row["high"] < column.passes_below
-        else "fail"
-        if row["low"] >= column.passes_below
-        else "unclear"
-    )
-
-
-def _paired_p(values: np.ndarray, rounding: float) -> float:
-    from scipy.special import stdtr
-
-    if len(values) < 2 or abs(values.mean()) <= rounding:
-        return 1.0
-    error = values.std(ddof=1) / np.sqrt(len(values))
-    if error == 0:  # no spread, as with a few 0/1 values: the sign test is all there is
-        return 0.5 ** (len(values) - 1)
-    return float(2 * stdtr(len(values) - 1, -abs(values.mean()) / error))
+    if row["high"] < column.passes_below:
+        return "pass"
+    return "fail" if row["low"] >= column.passes_below else "unclear"

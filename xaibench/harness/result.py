@@ -13,11 +13,18 @@ from xaibench.core.batch import Picture
 from xaibench.core.files import replacing, write_csv
 from xaibench.core.measure import Column
 from xaibench.errors import InputError, describe
+from xaibench.harness import standings
 from xaibench.harness.judgement import judge
+from xaibench.harness.statistics import LEVEL
+from xaibench.harness.verdict import Verdict
 
 FORMAT = 3
 OVERVIEW = ""  # the sample of a picture that shows all samples
 TABLES = ("scores", "leaderboard", "residuals", "curves", "predictions", "pictures")
+_ROLES = {  # of the columns that formats 1 and 2 could have
+    "cost": "seconds peak_memory forward_passes backward_passes setup_seconds",
+    "truth": "auprc auroc pointing_game mass_accuracy rank_accuracy",
+}
 
 
 @dataclass
@@ -36,7 +43,7 @@ class Result:
     def failed(self) -> bool:
         return bool(self.scores["status"].str.startswith("failed").any())
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, Column]:
         return {name: Column(**column) for name, column in self.manifest["columns"].items()}
 
@@ -45,24 +52,53 @@ class Result:
         """How well each metric agrees with the known truth, on the boards whose model relies on that."""
         return judge(self)
 
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """Each method against each other one, on every ranked column."""
+        return standings.pairs(self)
+
+    @cached_property
+    def average_ranks(self) -> pd.DataFrame:
+        return standings.average_ranks(self)
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame:
+        """Between each two metrics' orders of the methods."""
+        return standings.agreement(self)
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """One for each board on which a metric ranks the methods."""
+        return [verdict for pair in self.boards() if (verdict := Verdict.of(*pair))]
+
     @property
     def pictured(self) -> list[str]:
-        """The samples that have pictures."""
-        return [sample for sample in self.pictures["sample"].unique() if sample != OVERVIEW]
+        """Of a result with one board: the samples that have a picture under every method."""
+        (facts,) = self.manifest["boards"]
+        return [sample for sample in facts["pictured"] if self.picture("", sample)]
 
     def boards(self) -> Iterator[tuple[dict[str, Any], Self]]:
         """The facts and the results of each pair of data set and model."""
         for facts in self.manifest["boards"]:
             tables = (getattr(self, name) for name in TABLES)
             own = [t[(t["dataset"] == facts["dataset"]) & (t["model"] == facts["model"])] for t in tables]
-            yield facts, type(self)(**dict(zip(TABLES, own, strict=True)), manifest=self.manifest)
+            yield (
+                facts,
+                type(self)(
+                    **dict(zip(TABLES, own, strict=True)), manifest=self.manifest | {"boards": [facts]}
+                ),
+            )
 
     def picture(self, method: str, sample: str) -> Picture:
         """Of a result with one board. The method "" is the input."""
-        table = self.pictures
-        for row in table[(table["method"] == method) & (table["sample"] == sample)].itertuples():
-            return row.png if isinstance(row.png, bytes) else list(map(tuple, json.loads(row.words)))
-        return None
+        png, words = self._pictures.get((method, sample), (None, None))
+        if isinstance(png, bytes):
+            return png
+        return list(map(tuple, json.loads(words))) if isinstance(words, str) else None
+
+    @cached_property
+    def _pictures(self) -> dict[tuple[str, str], tuple[Any, Any]]:
+        return {(row.method, row.sample): (row.png, row.words) for row in self.pictures.itertuples()}
 
     def save(self, folder: Path) -> None:
         for name in TABLES:
@@ -91,15 +127,20 @@ class Result:
             manifest["boards"] = [
                 {"fill": "baseline", "quality": None, **board} for board in manifest["boards"]
             ]
-        if (
-            manifest["format"] < 3
-        ):  # it had no regressions or check of the truth, and a fact told the modality
-            for board in manifest["boards"]:
-                kind = "text" if "max_tokens" in board else "graph" if "most_nodes" in board else "image"
-                board |= {
-                    "modality": "table" if board["features"] == "column" else kind,
-                    "regression": False,
-                    "reliance": None,
-                }
+        if manifest["format"] < 3:
+            _migrate_to_3(manifest, tables["pictures"])
         manifest["format"] = FORMAT
         return cls(**tables, manifest=manifest, folder=folder)
+
+
+def _migrate_to_3(manifest: dict[str, Any], pictures: pd.DataFrame) -> None:
+    manifest["command"] = None
+    for name, column in manifest["columns"].items():
+        own = name.rpartition("/")[2]
+        column["role"] = next((role for role, names in _ROLES.items() if own in names.split()), "proxy")
+    for board in manifest["boards"]:
+        kind = "text" if "max_tokens" in board else "graph" if "most_nodes" in board else "image"
+        own = pictures[(pictures["dataset"] == board["dataset"]) & (pictures["model"] == board["model"])]
+        board |= {"modality": "table" if board["features"] == "column" else kind, "regression": False}
+        board |= {"reliance": None, "level": LEVEL, "looks": [], "worst_by": None, "worst": {}}
+        board["pictured"] = list(own["sample"].unique())

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,26 @@ class Shelf:
             else []
         )
         return {row["key"]: file for file in files for row in _rows(file, ["key"])}
+
+
+@dataclass
+class Cell:
+    """One kind of result for each of a board's first samples, by position: cached, or still to compute."""
+
+    shelf: Shelf
+    keys: list[str]
+    rows: dict[int, list[Row]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        stored = self.shelf.read(self.keys)
+        self.rows = {position: stored[key] for position, key in enumerate(self.keys) if key in stored}
+
+    def missing(self, positions: Iterable[int]) -> list[int]:
+        return [position for position in positions if position < len(self.keys) and position not in self.rows]
+
+    def add(self, rows: dict[int, list[Row]]) -> None:
+        self.rows |= rows
+        self.shelf.write({self.keys[position]: part for position, part in rows.items()})
 
 
 def _rows(file: Path, columns: list[str] | None = None) -> list[Row]:

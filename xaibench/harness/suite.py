@@ -14,7 +14,7 @@ from xaibench.core.parameters import Count
 from xaibench.core.registry import REGISTRY, Entry, Kind
 from xaibench.errors import InputError, unknown
 from xaibench.harness import shipped
-from xaibench.harness.choice import Choice, Spec, choose, distinct, name_of, with_control
+from xaibench.harness.choice import Choice, Spec, choose_variants, distinct, name_of, with_control
 from xaibench.harness.loaders import model_entry
 from xaibench.harness.plugins import PluginFiles
 from xaibench.harness.validation import Fields, Place, validate
@@ -23,6 +23,7 @@ from xaibench.kernels.engine import Precision
 MOST_BYTES = 2**20
 ALL = "all"  # in a list of methods: every other one that is registered
 CORE_METRICS = ["fidelity", "occlusion_fidelity", "sparsity", "contrastivity", "sanity", "runtime"]
+KINDS: dict[str, Kind] = {"datasets": "dataset", "models": "model", "methods": "method", "metrics": "metric"}
 _Entries = Annotated[list[Any], MinLen(1)]
 FIELDS: Fields = {
     "name": (str | None, None),
@@ -56,6 +57,7 @@ class Suite:
     models: list[Choice]
     methods: list[Choice]
     metrics: list[Choice]
+    plugins: list[Path]
     place: Place
 
     def models_for(self, dataset: Choice) -> list[Choice]:
@@ -68,7 +70,8 @@ class Suite:
 
     def describe(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self).items() if name != "place"}
-        return {k: [c.describe() for c in v] if isinstance(v, list) else v for k, v in settings.items()}
+        lists = {key: [choice.describe() for choice in settings[key]] for key in KINDS}
+        return settings | lists | {"control": False}  # the control is among the methods by now
 
 
 def load_suite(
@@ -102,16 +105,11 @@ def build_suite(
         raise (place / "name").error(
             'it names a folder: at most 60 characters, no leading dot, none of /\\:*?"<>|'
         )
-    for index, plugin in enumerate(values.pop("plugins")):
+    for index, plugin in enumerate(values["plugins"]):
         with (place / "plugins" / index).blamed():
             files.load(place.path(plugin))
 
-    kinds: dict[str, Kind] = {
-        "datasets": "dataset",
-        "models": "model",
-        "methods": "method",
-        "metrics": "metric",
-    }
+    values["plugins"] = list(files.modules)
     if ALL in values["methods"] and ("method", ALL) not in REGISTRY:
         listed = [name_of(spec, place / "methods") for spec in values["methods"]]
         rest = [
@@ -120,16 +118,16 @@ def build_suite(
             if kind == "method" and name not in listed and _has_defaults(entry)
         ]
         values["methods"] = [spec for spec in values["methods"] if spec != ALL] + rest
-    for key, kind in kinds.items():
+    for key, kind in KINDS.items():
         values[key] = distinct(
-            [_choose(kind, spec, place / key / i, files) for i, spec in enumerate(values[key])]
+            [own for i, spec in enumerate(values[key]) for own in _choose(kind, spec, place / key / i, files)]
         )
     for model in values["models"]:
         for name in set(model.options.get("datasets") or ()) - (
             labels := {d.label for d in values["datasets"]}
         ):
             raise (model.place / "datasets").error(unknown("data set", name, labels))
-    for key, kind in kinds.items():
+    for key, kind in KINDS.items():
         if (specs := replacements.get(key)) is not None:
             values[key] = _replace(kind, values[key], specs, Place((key,)), files)
     if values["datasets"] or values["models"] or not all(m.entry.standalone for m in values["metrics"]):
@@ -148,8 +146,8 @@ def _has_defaults(entry: Entry) -> bool:
     return all(parameter.default is not parameter.empty for parameter in entry.parameters.values())
 
 
-def _choose(kind: Kind, spec: Spec, place: Place, files: PluginFiles) -> Choice:
-    return choose(
+def _choose(kind: Kind, spec: Spec, place: Place, files: PluginFiles) -> list[Choice]:
+    return choose_variants(
         kind, spec, place, model_entry(name_of(spec, place), place, files) if kind == "model" else None
     )
 
@@ -165,7 +163,7 @@ def _replace(
     choices = []
     for spec in specs:
         known = [c for c in listed if c.label == spec] or [c for c in listed if c.entry.name == spec]
-        choices += known or [_choose(kind, spec, place, files)]
+        choices += known or _choose(kind, spec, place, files)
     return distinct(list(dict.fromkeys(choices)))
 
 

@@ -1,55 +1,26 @@
 """Scores every method on one board, shard by shard, computing only what the cache lacks."""
 
-import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from xaibench.core.batch import Picture
 from xaibench.core.digest import digest
-from xaibench.core.probe import Probe
 from xaibench.core.truth import reliance
+from xaibench.harness.album import Album
 from xaibench.harness.board import Board, by_size
 from xaibench.harness.choice import Choice
 from xaibench.harness.environment import hardware
-from xaibench.harness.evaluate import Explanation, attribute, each_or_alone, explain, measure, unscored
-from xaibench.harness.shelf import Row, Shelf
+from xaibench.harness.evaluate import Explanation, each_or_alone, explain, measure, unscored
+from xaibench.harness.shard import Shard
+from xaibench.harness.shelf import Cell, Row, Shelf
 
-PICTURED_SAMPLES, MOST_IN_OVERVIEW = 4, 256
 MOST_CACHED_FEATURES = 4096  # pixel maps of a large data set would fill the disk
 
 Progress = Callable[[str, int, int], None]
 """Told what is being worked on, and how many of how many steps are done."""
-
-
-@dataclass
-class Cell:
-    """One kind of result for each of a board's first samples, by position: cached, or still to compute."""
-
-    shelf: Shelf
-    keys: list[str]
-    rows: dict[int, list[Row]] = field(init=False)
-
-    def __post_init__(self) -> None:
-        stored = self.shelf.read(self.keys)
-        self.rows = {position: stored[key] for position, key in enumerate(self.keys) if key in stored}
-
-    def missing(self, positions: Iterable[int]) -> list[int]:
-        return [position for position in positions if position < len(self.keys) and position not in self.rows]
-
-    def add(self, rows: dict[int, list[Row]]) -> None:
-        self.rows |= rows
-        self.shelf.write({self.keys[position]: part for position, part in rows.items()})
-
-    def mark(self, statuses: dict[int, str], metric: Choice) -> None:
-        """Record why these samples have no score. It is not cached, so the next run tries again."""
-        self.rows |= {
-            p: [unscored(name, status) for name in metric.columns] for p, status in statuses.items()
-        }
 
 
 class Sweep:
@@ -72,17 +43,15 @@ class Sweep:
         }
         counts = {m: 1 if m.entry.standalone else m.options.get("samples") or len(self.keys) for m in metrics}
         scored = self.keys[: max(count * (not metric.entry.standalone) for metric, count in counts.items())]
-        pictured = self.keys[: PICTURED_SAMPLES * bool(scored)]
         machine = hardware(board.model.device)
         self.predictions = Cell(shelf("predictions"), self.keys)
-        self.inputs = Cell(shelf("inputs"), pictured)
         self.maps = {method: shelf("maps", keys[method]) for method in methods}
         self.checks = {method: Cell(shelf("checks", keys[method]), scored) for method in methods}
-        self.pictures = {m: Cell(shelf("pictures", keys[m], board.class_names), pictured) for m in methods}
-        overview = [digest(scored[:MOST_IN_OVERVIEW])] * (
-            board.modality.draws_overview and len(scored) > PICTURED_SAMPLES
+        self.album = Album(
+            board, methods, scored, lambda kind, m: shelf(kind, m and keys[m], board.class_names)
         )
-        self.overviews = {m: Cell(shelf("overview", keys[m], board.class_names), overview) for m in methods}
+        judges = ((m, name) for m in metrics for name, column in m.entry.columns.items() if column.judges)
+        self.judge = next(judges, None)  # the metric and column by which a sample is a method's worst
         self.scores = {
             (method, metric): Cell(
                 shelf(keys[method], keys[metric], metric.entry.timed and machine),
@@ -103,7 +72,7 @@ class Sweep:
             todo[0][method].update(self._undescribed(method, everything))
         done, total = 0, sum(len(positions) for wanted in todo for positions in wanted.values())
         for metrics, wanted in zip(passes, todo, strict=True):
-            unseen = self.predictions.missing(everything) + self.inputs.missing(everything)
+            unseen = self.predictions.missing(everything) + self.album.cells[None].missing(everything)
             positions = sorted(set(unseen).union(*wanted.values()))
             for shard in self._shards(positions):
                 self._predict(shard)
@@ -112,18 +81,17 @@ class Sweep:
                         progress(method.label, done, total)
                         self._score(shard, method, metrics, own)
                         done += len(own)
-        for method in self.methods:
-            self._draw_overview(method)
+        self._finish_album()
         if total:
             progress("done", total, total)
 
-    def _shards(self, positions: list[int]) -> Iterator["Shard"]:
+    def _shards(self, positions: list[int]) -> Iterator[Shard]:
         """A sample that cannot be loaded or predicted fails in all its cells, and spoils no other."""
         for part in (p for same in by_size(positions, self.board.sizes) for p in self._cut(same)):
             outcomes = each_or_alone(lambda rows: [Shard(self.board, rows)] * len(rows), part)
             failures = {position: status for position, status in outcomes.items() if isinstance(status, str)}
             for (_, metric), cell in self.scores.items():
-                cell.mark({position: failures[position] for position in cell.missing(failures)}, metric)
+                _mark(cell, {position: failures[position] for position in cell.missing(failures)}, metric)
             yield from dict.fromkeys(shard for shard in outcomes.values() if isinstance(shard, Shard))
 
     def _cut(self, positions: list[int]) -> Iterator[list[int]]:
@@ -138,9 +106,9 @@ class Sweep:
 
     def _undescribed(self, method: Choice, positions: Sequence[int]) -> set[int]:
         """The samples that need the whole map, not only its stored scores."""
-        return {*self.pictures[method].missing(positions), *self.checks[method].missing(positions)}
+        return {*self.album.cells[method].missing(positions), *self.checks[method].missing(positions)}
 
-    def _predict(self, shard: "Shard") -> None:
+    def _predict(self, shard: Shard) -> None:
         if positions := self.predictions.missing(shard.positions):
             probe = shard.probe(positions)
             batch = probe.batch
@@ -157,9 +125,9 @@ class Sweep:
             self.predictions.add(
                 {p: [dict(zip(names, row, strict=True))] for p, row in zip(positions, rows, strict=True)}
             )
-        self.inputs.add({p: [_stored(shard.draw(p))] for p in self.inputs.missing(shard.positions)})
+        self.album.draw(shard, None, dict.fromkeys(shard.positions))
 
-    def _score(self, shard: "Shard", method: Choice, metrics: list[Choice], positions: list[int]) -> None:
+    def _score(self, shard: Shard, method: Choice, metrics: list[Choice], positions: list[int]) -> None:
         self.computed.add(method.label)
         outcomes = self._explain(shard, method, [p for p in positions if p < len(self.checks[method].keys)])
         explained = {p: outcome for p, outcome in outcomes.items() if isinstance(outcome, Explanation)}
@@ -172,9 +140,10 @@ class Sweep:
 
             results = each_or_alone(work, cell.missing(positions if metric.entry.standalone else explained))
             cell.add({position: rows for position, rows in results.items() if isinstance(rows, list)})
-            cell.mark({p: str(results.get(p) or outcomes[p]) for p in cell.missing(positions)}, metric)
+            _mark(cell, {p: str(results.get(p) or outcomes[p]) for p in cell.missing(positions)}, metric)
+        self._note_worst(method, explained)
 
-    def _explain(self, shard: "Shard", method: Choice, positions: list[int]) -> dict[int, Explanation | str]:
+    def _explain(self, shard: Shard, method: Choice, positions: list[int]) -> dict[int, Explanation | str]:
         undescribed = self._undescribed(method, positions)
         stored = self.maps[method].read(self.keys[p] for p in positions if p not in undescribed)
         known: dict[int, Explanation | str] = {
@@ -188,8 +157,8 @@ class Sweep:
         made = {position: outcome for position, outcome in fresh.items() if isinstance(outcome, Explanation)}
         small = {p: e.scores for p, e in made.items() if len(e.scores) <= MOST_CACHED_FEATURES}
         self.maps[method].write({self.keys[p]: [{"scores": scores.tolist()}] for p, scores in small.items()})
-        pictures, checks = self.pictures[method], self.checks[method]
-        pictures.add({p: [_stored(shard.draw(p, method, made[p].dense))] for p in pictures.missing(made)})
+        checks = self.checks[method]
+        self.album.draw(shard, method, {p: explanation.dense for p, explanation in made.items()})
         shown = self.board.modality.draws_overview
         checks.add(
             {
@@ -199,42 +168,31 @@ class Sweep:
         )
         return known | fresh
 
-    def _draw_overview(self, method: Choice) -> None:
-        scores = {
-            p: row["scores"] for p, (row,) in sorted(self.checks[method].rows.items()) if p < MOST_IN_OVERVIEW
-        }
-        if self.overviews[method].missing([0]) and len(set(map(len, scores.values()))) == 1:
-            classes = [self.board.class_name(self.predictions.rows[p][0]["explained"]) for p in scores]
-            batch = self.board.load(list(scores))
-            picture = batch.modality.draw_overview(batch, np.array(list(scores.values())), classes)
-            self.overviews[method].add({0: [_stored(picture)]})
+    def _note_worst(self, method: Choice, explained: dict[int, Explanation]) -> None:
+        if self.judge:
+            metric, name = self.judge
+            rows = ((p, row) for p, own in self.scores[method, metric].rows.items() for row in own)
+            sign, maps = (
+                metric.entry.columns[name].sign,
+                {p: e.dense for p, e in explained.items() if e.dense is not None},
+            )
+            merits = {
+                p: sign * row["value"]
+                for p, row in rows
+                if row["column"] == name and math.isfinite(row["value"])
+            }
+            self.album.note_worst(method, merits, maps)
+
+    def _finish_album(self) -> None:
+        classes = {p: row["explained"] for p, (row,) in self.predictions.rows.items()}
+        for method in self.methods:
+            self._note_worst(method, {})
+            self.album.draw_overview(
+                method, {p: row["scores"] for p, (row,) in self.checks[method].rows.items()}, classes
+            )
+        self.album.draw_worst()
 
 
-class Shard:
-    """A few samples in memory. Its probes share their model calls."""
-
-    def __init__(self, board: Board, positions: list[int]) -> None:
-        self.positions, self._board = positions, board
-        self._whole = board.probe(positions)
-
-    def probe(self, positions: list[int]) -> Probe:
-        return self._whole.take([self.positions.index(position) for position in positions])
-
-    def draw(self, position: int, method: Choice | None = None, dense: torch.Tensor | None = None) -> Picture:
-        """The input, or a method's map of it."""
-        one = self.probe([position])
-        modality = one.batch.modality
-        if method is None or method.entry.classless or not modality.draws_rival:
-            return modality.draw(one.batch, dense)
-        (other,) = each_or_alone(lambda _: list(attribute(method, one.rival())), [0]).values()
-        own, rival = map(self._board.class_name, one.classes[0].tolist())
-        beside = (f"{rival}: no map", None) if isinstance(other, str) else (rival, other)
-        return modality.draw_classes(one.batch, [(own, dense), beside])
-
-
-def _stored(picture: Picture) -> Row:
-    return (
-        {"png": None, "words": json.dumps(picture)}
-        if isinstance(picture, list)
-        else {"png": picture, "words": None}
-    )
+def _mark(cell: Cell, statuses: dict[int, str], metric: Choice) -> None:
+    """Record why these samples have no score. It is not cached, so the next run tries again."""
+    cell.rows |= {p: [unscored(name, status) for name in metric.columns] for p, status in statuses.items()}

@@ -1,54 +1,98 @@
-"""One self-contained HTML page with the leaderboards and heatmaps."""
+"""One self-contained HTML page: verdicts, leaderboards, charts and heatmaps."""
 
+import io
 from base64 import b64encode
-from pathlib import Path
+from functools import cache
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from xaibench.core.batch import Picture
-from xaibench.core.files import replacing
 from xaibench.harness.result import OVERVIEW, Result
-from xaibench.outputs.summary import heading, judged, judged_caption, legend, merits, summarise
+from xaibench.outputs import charts
+from xaibench.outputs.numbers import number
+from xaibench.outputs.summary import across_boards, heading, judged, judged_caption, legend, merits, summarise
 from xaibench.outputs.words import as_html
 
 
-def write_report(result: Result, path: Path) -> None:
-    boards = [
-        {
-            "facts": facts,
-            "summary": summarise(facts, board),
-            "samples": board.pictured,
-            "overviews": list(board.pictures.loc[board.pictures["sample"] == OVERVIEW, "method"]),
-            "picture": board.picture,
-            "predicted": dict(
-                zip(board.predictions["sample"], board.predictions["predicted_name"], strict=True)
-            ),
-        }
-        for facts, board in result.boards()
-    ]
-    page = render(
+def page(result: Result) -> str:
+    return render(
         "report.html.j2",
         manifest=result.manifest,
-        boards=boards,
-        columns=result.columns,
-        heading=heading,
-        merits=merits,
+        boards=[_board(facts, board) for facts, board in result.boards()],
         legend=legend(result),
+        across=across_boards(result),
         judged=judged(result) if len(result.judgement) else None,
         judgement=len(result.judgement) and judged_caption(result),
+        suite=suite_file(result),
     )
-    with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+
+
+def fragment(result: Result) -> str:
+    """For a notebook: the verdicts and leaderboards, without scripts."""
+    return render(
+        "notebook.html.j2", summaries=[summarise(*pair) for pair in result.boards()], legend=legend(result)
+    )
+
+
+def suite_file(result: Result) -> str:
+    """With every default written out."""
+    from ruamel.yaml import YAML
+
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.width, writer.representer.sort_base_mapping_type_on_output = 110, False
+    writer.dump(
+        {key: value for key, value in result.manifest["suite"].items() if value not in (None, [])}, text
+    )
+    return text.getvalue()
 
 
 def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def _board(facts: dict[str, Any], board: Result) -> dict[str, Any]:
+    summary, pictures = summarise(facts, board), board.pictures
+    verdict, headline = summary.verdict, [name for name, column in board.columns.items() if column.headline]
+    agreement = board.agreement[
+        board.agreement["metric"].isin(headline) & board.agreement["other"].isin(headline)
+    ]
+    values = board.scores[board.scores["metric"] == facts["worst_by"]].set_index(["method", "sample"])[
+        "value"
+    ]
+    return {
+        "facts": facts,
+        "summary": summary,
+        "front": charts.cost_front(verdict),
+        "curves": charts.curves(board),
+        "pairs": verdict.pairs.set_index(["method", "other"]).to_dict("index") if verdict else {},
+        "agreement": agreement.set_index(["metric", "other"])["tau"].dropna().to_dict(),
+        "samples": board.pictured,
+        "overviews": list(pictures.loc[pictures["sample"] == OVERVIEW, "method"]),
+        "drawn": [method for method in summary.rows if method in set(pictures["method"])],
+        "picture": board.picture,
+        "value": values.to_dict(),
+        "predicted": dict(zip(board.predictions["sample"], board.predictions["predicted_name"], strict=True)),
+    }
+
+
+@cache
+def _templates() -> Environment:
     templates = Environment(
-        loader=PackageLoader("xaibench.outputs", "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("xaibench.outputs", "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    templates.filters["picture"] = _picture
-    return templates.get_template(template).render(**values)
+    templates.filters |= {
+        "picture": _picture,
+        "number": lambda value: "" if pd.isna(value) else number(value),
+    }
+    templates.globals |= {"heading": heading, "merits": merits}
+    return templates
 
 
 def _picture(picture: Picture, title: str) -> Markup:

@@ -1,16 +1,22 @@
 """A board as the terminal and the report both show it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from xaibench.core.measure import VIOLATED, Column
 from xaibench.harness.judgement import FEWEST_METHODS, relies_on_truth
-from xaibench.harness.ranking import verdict
+from xaibench.harness.ranking import outcome
 from xaibench.harness.result import Result
 from xaibench.harness.selection import grouped
+from xaibench.harness.verdict import Verdict
+from xaibench.outputs.charts import Scale
+from xaibench.outputs.findings import findings
+from xaibench.outputs.numbers import number
 
 ARROWS = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}
 LEGEND = (
@@ -22,9 +28,11 @@ LEGEND = (
 @dataclass(frozen=True)
 class Figure:
     mean: str
-    interval: str
-    standing: str  # rank or verdict, and the count where samples are missing
-    best: bool
+    value: float | None = None
+    interval: str = ""
+    standing: str = ""  # rank or outcome, and the count where samples are missing
+    best: bool = False
+    bar: list[float] | None = None  # the interval's ends and the mean, in percent of the column's range
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,12 @@ class Summary:
     flags: dict[str, str]
     remarks: list[str]
     counterexamples: dict[tuple[str, str], str]  # by method and axiom
+    verdict: Verdict | None
+    failed: bool
+
+    @cached_property
+    def findings(self) -> list[str]:
+        return findings(self.verdict)
 
     def name(self, method: str) -> str:
         return f"{method} †" if method in self.flags else method
@@ -78,14 +92,10 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
         )
     rows: dict[str, dict[str, Figure]] = {method: {} for method in order["method"]}
     failures = board.scores[board.scores["status"].str.startswith("failed")]
-    failed = set(zip(failures["method"], failures["metric"], strict=True))
     for metric, part in table.groupby("metric", sort=False):
-        separated = part["rank"].nunique() > 1
-        for _, row in part.iterrows():
-            none = Figure("failed" if (row["method"], metric) in failed else "n/a", "", "", best=False)
-            rows[row["method"]][metric] = (
-                _figure(row, columns[metric], facts["samples"], separated) if row["n"] else none
-            )
+        failed = set(failures.loc[failures["metric"] == metric, "method"])
+        for method, figure in _figures(part, columns[metric], facts["samples"], failed):
+            rows[method][metric] = figure
     violated = board.scores["status"].str.startswith(VIOLATED)
     flags = {method: flag for method, flag in zip(order["method"], order["flag"], strict=True) if flag}
     remarks = [f"† {method}: {flag}" for method, flag in flags.items()] + _remarks(
@@ -95,13 +105,14 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
     found = {
         (method, axiom): text.removeprefix(VIOLATED) for method, axiom, text in counterexamples.to_numpy()
     }
-    return Summary(title, columns, rows, flags, remarks, found)
+    return Summary(title, columns, rows, flags, remarks, found, Verdict.of(facts, board), bool(len(failures)))
 
 
 def legend(result: Result) -> str:
     if all(column.role == "axiom" for column in result.columns.values()):
         return "A pass says that no constructed case is a counterexample."
-    return LEGEND
+    wider = any(len(facts["looks"]) > 1 for facts in result.manifest["boards"])
+    return LEGEND.replace("95%", "at least 95%") if wider else LEGEND
 
 
 def judged_caption(result: Result) -> str:
@@ -144,24 +155,47 @@ def judged(result: Result) -> pd.DataFrame:
     )
 
 
-def _figure(row: pd.Series, column: Column, samples: int, separated: bool) -> Figure:
-    if column.role == "axiom":
-        return Figure(verdict(row, column), "", "", best=row["mean"] == 1)
-    ranked = pd.notna(row["rank"])
-    standing = [
-        f"#{row['rank']}" if ranked else verdict(row, column),
-        f"n={row['n']}" if row["n"] < samples else "",
-    ]
-    interval = f"{_number(row['low'])}…{_number(row['high'])}" if row["high"] > row["low"] else ""
-    best = bool(ranked and separated and row["rank"] == 1)
-    return Figure(_number(row["mean"]), interval, " ".join(filter(None, standing)), best)
+def across_boards(result: Result) -> pd.DataFrame | None:
+    """Average ranks, with a row per method and a column per metric. Those on most boards come first."""
+    names = [name for name, column in result.columns.items() if column.ranked and column.headline]
+    table = result.average_ranks[result.average_ranks["metric"].isin(names)]
+    if (boards := len(result.manifest["boards"])) < 2 or table.empty:
+        return None
+    names = [name for name in names if name in set(table["metric"])]
+    first = table[table["metric"] == names[0]].sort_values(["boards", "rank"], ascending=[False, True])
+    cells = [f"{row.rank:.1f}" + f" ({row.boards})" * (row.boards < boards) for row in table.itertuples()]
+    shown = table.assign(cell=cells).pivot(index="method", columns="metric", values="cell")
+    return shown.loc[list(dict.fromkeys([*first["method"], *shown.index])), names].fillna("n/a").reset_index()
 
 
-def _number(value: float) -> str:
-    size = abs(value)
-    if size >= 100 or value == round(value):
-        return f"{value:z.0f}"
-    return f"{value:z.{2 if size >= 0.1 else 3 if size >= 0.001 else 4}f}"
+def _figures(
+    rows: pd.DataFrame, column: Column, samples: int, failed: set[str]
+) -> Iterator[tuple[str, Figure]]:
+    """Of one column, by method."""
+    separated, ends = rows["rank"].nunique() > 1, rows[["low", "high"]].stack()
+    along = Scale(ends.min(), ends.max(), 0, 100)
+    for row in rows.to_dict("records"):
+        if not row["n"]:
+            yield row["method"], Figure("failed" if row["method"] in failed else "n/a")
+        elif column.role == "axiom":
+            yield row["method"], Figure(outcome(row, column), row["mean"], best=row["mean"] == 1)
+        else:
+            ranked, spread = pd.notna(row["rank"]), row["high"] > row["low"]
+            standing = [
+                f"#{row['rank']}" if ranked else outcome(row, column),
+                f"n={row['n']}" * (row["n"] < samples),
+            ]
+            yield (
+                row["method"],
+                Figure(
+                    number(row["mean"]),
+                    row["mean"],
+                    f"{number(row['low'])}…{number(row['high'])}" if spread else "",
+                    " ".join(filter(None, standing)),
+                    bool(ranked and separated and row["rank"] == 1),
+                    [float(along(row[name])) for name in ("low", "mean", "high")] if spread else None,
+                ),
+            )
 
 
 def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:

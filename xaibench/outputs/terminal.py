@@ -9,13 +9,22 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from xaibench.harness.difference import Difference
 from xaibench.harness.gallery import Panel
 from xaibench.harness.result import Result
 from xaibench.harness.sweep import Progress
-from xaibench.outputs.summary import Summary, heading, judged, judged_caption, legend, summarise
+from xaibench.outputs.summary import (
+    Summary,
+    across_boards,
+    heading,
+    judged,
+    judged_caption,
+    legend,
+    summarise,
+)
 from xaibench.outputs.words import for_terminal
 
-MOST_REMARKS = 20
+MOST_REMARKS, MOST_RANK_COLUMNS = 20, 6
 LOG_WIDTH = 160  # for a file or a pipe, which has no width
 
 
@@ -57,11 +66,15 @@ def progress_bar(title: str) -> Iterator[Progress]:
             bar.stop()
 
 
-def show(result: Result) -> None:
+def show(result: Result, fresh: bool = True) -> None:
+    """A `fresh` result also says what its run computed."""
     console = _console()
     for facts, board in result.boards():
         summary = summarise(facts, board)
         console.print(Text(f"\n{summary.title}", style="bold"), soft_wrap=True)
+        for sentence in summary.findings:
+            console.print(for_terminal([(sentence, None)]), soft_wrap=True)
+        console.print(end="\n" * bool(summary.findings))
         for table in _tables(summary, console.width):
             console.print(table, "")
         for remark in summary.remarks[:MOST_REMARKS]:
@@ -73,14 +86,33 @@ def show(result: Result) -> None:
                 f"The report has a counterexample for each of the {len(summary.counterexamples)} failures."
             )
         cached = [method for method in summary.rows if method not in facts["computed"]]
-        if cached:
+        if cached and fresh:
             console.print(
                 Text(f"Computed: {', '.join(facts['computed']) or 'nothing'}; the rest was stored.")
             )
     console.print(Text(legend(result), style="dim"))
+    if (across := across_boards(result)) is not None:
+        console.print(Text("\nAverage ranks; in brackets, on how many boards if not on all", style="bold"))
+        show_table(across.iloc[:, : 1 + MOST_RANK_COLUMNS])
     if len(result.judgement):
         console.print(Text(f"\n{judged_caption(result)}", style="bold"))
         show_table(judged(result))
+
+
+def show_difference(difference: Difference) -> None:
+    console, changes = _console(), difference.changes
+    for note in difference.notes:
+        console.print(for_terminal([(note, None)]), soft_wrap=True)
+    if len(changes):
+        lost = [f"{count} samples lost their score" if count else "" for count in changes["lost"]]
+        shown = changes.sort_values("change", ascending=False, kind="stable").assign(lost=pd.Series(lost))
+        show_table(
+            shown.drop(columns="lost" if not any(lost) else []).rename(
+                columns={"p": "corrected p", "lost": ""}
+            )
+        )
+    counts = ", ".join(f"{count} {change}" for change, count in changes["change"].value_counts().items())
+    console.print(f"Of {len(difference.cells)} cells: {counts or 'no significant change'}.", highlight=False)
 
 
 def show_texts(rows: list[list[Panel]]) -> None:

@@ -1,0 +1,29 @@
+"""Sweeps a board on ever more samples, until its best method stands alone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from xaibench.harness.board import Board
+from xaibench.harness.statistics import LEVEL
+from xaibench.harness.sweep import Sweep
+
+FIRST_LOOK, MOST_SAMPLES = 16, 1024
+
+
+def look_sizes(first: int, most: int) -> list[int]:
+    """Doubling. They are fixed beforehand, so that the level can be shared among them."""
+    return [first << times for times in range(most.bit_length()) if first << times < most] + [most]
+
+
+def until_separated(
+    board: Board, first: int | None, sweep_of: Callable[[Board], Sweep], is_separated: Callable[[Sweep], bool]
+) -> Sweep:
+    """`board` holds the most samples that may be used. Each look tests at an equal share of the level."""
+    sizes = look_sizes(first or FIRST_LOOK, len(board.ids))
+    computed: set[str] = set()
+    for size in sizes:
+        sweep = sweep_of(replace(board.first(size), level=LEVEL / len(sizes), looks=sizes))
+        sweep.computed = computed = computed | sweep.computed
+        if is_separated(sweep):
+            break
+    return sweep

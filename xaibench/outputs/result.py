@@ -1,0 +1,38 @@
+"""A result with its views: in a notebook, as a report, and as Markdown and LaTeX."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Self
+
+from xaibench.core.files import replacing
+from xaibench.harness import result
+from xaibench.outputs import export, report
+
+
+class Result(result.Result):
+    @classmethod
+    def of(cls, plain: result.Result) -> Self:
+        return cls(*(getattr(plain, field.name) for field in fields(plain)))
+
+    def to_html(self) -> str:
+        """The whole report, as one page that needs no network."""
+        return report.page(self)
+
+    def to_markdown(self) -> str:
+        return export.to_markdown(self)
+
+    def to_latex(self) -> str:
+        return export.to_latex(self)
+
+    def write_views(self, folder: str | Path) -> None:
+        views = {
+            "report.html": self.to_html,
+            "leaderboard.md": self.to_markdown,
+            "leaderboard.tex": self.to_latex,
+        }
+        for name, view in views.items():
+            with replacing(Path(folder) / name) as temporary:
+                temporary.write_text(view(), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        return report.fragment(self)
