@@ -34,14 +34,15 @@ def test_ig_and_lrp_match_their_peers(data, architecture):
 def test_lrp_beats_random_and_deeplift_is_complete_beyond_resnets(data, name):
     options = {"models": f"timm:{name}", "methods": "lrp,deeplift", "metrics": "fidelity", "samples": 8}
     result = xaibench.run("architectures", data=data, track=False, **options)
-    fidelity = result.leaderboard.query("metric == 'fidelity'").set_index("method")
-    assert fidelity.loc["lrp", "low"] > fidelity.loc["random", "high"]
+    assert result.verdicts[0].beats_random["lrp"]
     assert result.residuals.query("method == 'deeplift'")["residual"].abs().max() < 1e-3
 
 
 def test_lrp_gradcam_and_occlusion_beat_random_on_32_images(data):
     methods = ["lrp", "gradcam", "occlusion"]
-    result = xaibench.run("imagenet", data=data, methods=methods, metrics=["fidelity"], track=False)
+    entries = [*methods[:2], {"name": "occlusion", "features": "patch:56"}]
+    metrics = [{"name": "fidelity", "steps": 8}]
+    result = xaibench.run("imagenet", data=data, methods=entries, metrics=metrics, track=False)
     (board,) = result.manifest["boards"]
     assert (board["dataset"], board["samples"]) == ("imagenet", 32) and board["accuracy"] > 0.6
     fidelity = result.leaderboard.query("metric == 'fidelity'").set_index("method")

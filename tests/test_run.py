@@ -76,7 +76,7 @@ def test_a_run_writes_the_documented_files(suite, command):
     )
     manifest = json.loads(Path("results/tiny/manifest.json").read_text())
     assert manifest["format"] == 3 and manifest["suite"]["methods"][1]["steps"] == 4
-    assert Path("results/tiny/report.html").read_text().count("data:image/png") == 4 * 4
+    assert Path("results/tiny/report.html").read_text().count("data:image/png") == 4 * 4 + 3 * 2 * 2  # worst
 
 
 def test_accuracy_maps_folders_to_classes_by_name(suite):
@@ -288,7 +288,7 @@ def test_data_sets_and_models_can_be_plugins_too(suite):
 def test_labels_stay_text(suite):
     edit(suite, "- lrp", "- {name: lrp, label: '=<script>[red]'}")
     folder = run(suite).folder
-    assert "<script>" not in (folder / "report.html").read_text()
+    assert "=<script>" not in (folder / "report.html").read_text()
     assert "'=<script>[red]" in (folder / "leaderboard.csv").read_text()
     assert "=<script>[red]" in set(xaibench.Result.load(folder).leaderboard["method"])
 

@@ -113,8 +113,8 @@ def test_a_hugging_face_folder_runs_and_hostile_text_stays_text(project, command
         command("explain", "hf:./model", HOSTILE, "--out", "a.png")[0] == 0 and (tmp_path / "a.png").exists()
     )
     pages = [tmp_path / "explanation.html", *(tmp_path / "results").rglob("*.html")]
-    assert len(pages) == 2 + 4 * 2 * 2  # and per run, two inputs and two maps
-    assert not any("<script" in page.read_text() for page in pages)
+    assert len(pages) == 3 + 4 * 2 * 2  # the report twice, and per run, two inputs and two maps
+    assert all(page.read_text().count("<script") == (page.stem == "report") for page in pages)
     assert all("&lt;" in page.read_text() for page in pages if page.stem in ("explanation", "report"))
 
 

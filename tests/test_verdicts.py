@@ -142,9 +142,7 @@ def test_until_separated_stops_at_the_first_look_that_parts_the_leaders(command)
     (facts,) = result.manifest["boards"]
     assert facts["looks"] == [8, 16, 32, 64, 128, 256] and facts["level"] == pytest.approx(0.05 / 6)
     assert (
-        8 < facts["samples"] < 256
-        and result.verdicts[0].leaders == ["a"]
-        and "stood apart" in findings(result)
+        8 < facts["samples"] < 256 and result.verdicts[0].leaders == ["a"] and "led alone" in findings(result)
     )
     fixed = run(methods, samples=facts["samples"])
     assert (
@@ -152,9 +150,17 @@ def test_until_separated_stops_at_the_first_look_that_parts_the_leaders(command)
     )
     assert (fixed.leaderboard["low"] >= result.leaderboard["low"]).all()
 
-    run("{name: made, merit: 1, label: a}, {name: made, merit: 1, label: b}", samples=8)
+    run("{name: made, merit: 2, label: a}, {name: made, merit: 2, cost: 2, label: b}", samples=8)
     status, output = command("run", "s.yaml", "--until-separated", "--no-track")
     assert status == 0 and "Sampling stopped at 300, where the cap or the data ended" in output
+
+
+def test_equal_scores_end_the_sampling_only_if_the_maps_are_equal():
+    xaibench.metric("hit", direction="higher")(lambda probe, scores: (scores[:, 0] > 1.5).double())
+    options = {"metrics": "hit", "samples": 16, "until_separated": True, "max_samples": 32}
+    different = run("{name: made, merit: 3, label: a}, {name: made, merit: 4, label: b}", **options)
+    assert "stopped at 32, where the cap" in findings(different)
+    assert "stopped at 16, where the leaders had the same maps" in findings(run("ig, deeplift", **options))
 
 
 @pytest.mark.parametrize(

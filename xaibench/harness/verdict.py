@@ -93,10 +93,10 @@ class Verdict:
 
     @cached_property
     def rivals(self) -> pd.DataFrame:
-        """The best method against each other leader whose scores are not the same."""
+        """The best method against each other leader whose maps are not the same."""
         rows = self.pairs[(self.pairs["method"] == self.best) & self.pairs["other"].isin(self.leaders)]
         twins = self.standing["flag"][self.best].partition("same maps as ")[2].split(", ")
-        return rows[(rows["wins"] + rows["losses"] > 0) & ~rows["other"].isin(twins)].set_index("other")
+        return rows[~rows["other"].isin(twins)].set_index("other")
 
     @property
     def separated(self) -> bool:
@@ -106,7 +106,7 @@ class Verdict:
     @property
     def needed(self) -> tuple[str, float] | None:
         """The nearest rival, and the samples that would part it from the best if the lead is real."""
-        rivals = self.rivals.dropna(subset="deviation")
+        rivals = self.rivals[self.rivals["wins"] + self.rivals["losses"] > 0].dropna(subset="deviation")
         if rivals.empty:
             return None
         level = self.facts["level"] / (len(self.pairs) / 2)  # as the ranks are corrected

@@ -62,7 +62,8 @@ def _certainty(verdict: Verdict) -> Iterator[str]:
         else:
             yield f"If {verdict.best}'s lead over {rival} is real, about {samples:,.0f} samples will show it."
     if looks:
-        ending = "the leaders stood apart" if verdict.separated else "the cap or the data ended"
+        alone = "one method led alone" if len(verdict.leaders) == 1 else "the leaders had the same maps"
+        ending = alone if verdict.separated else "the cap or the data ended"
         yield (
             f"Sampling stopped at {verdict.facts['samples']:,}, where {ending}. To allow for {len(looks)} "
             f"look{'s' * (len(looks) > 1)}, each test and interval has the level {LEVEL / len(looks):.2%}."
