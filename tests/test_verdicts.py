@@ -81,6 +81,16 @@ def test_the_verdict_names_the_best_the_cheapest_tied_and_the_untrustworthy():
     assert "beat random: " in text and "With only" not in text
 
 
+def test_a_leader_that_is_not_shown_to_beat_random_is_not_recommended():
+    @xaibench.method("erratic")
+    def erratic(probe):
+        return probe.x.new_tensor([[21 - int(sample) % 2 * 40, 0.1, 0, 0] for sample in probe.batch.ids])
+
+    result = run("{name: made, merit: 1.5}, erratic", samples=300)
+    assert set(result.verdicts[0].leaders) == {"made", "erratic"}
+    assert "Cheapest of these that beat random: made" in findings(result)
+
+
 @pytest.mark.parametrize(
     ("samples", "said"), [(1, "One sample shows nothing"), (5, "With only 5 samples, a lead below about")]
 )

@@ -57,8 +57,9 @@ class Verdict:
 
     @property
     def cheapest(self) -> str | None:
-        """Among the leaders that fail no sanity check, if there are any."""
-        sound = [method for method in self.leaders if method not in self.insane] or self.leaders
+        """Among the leaders that fail no sanity check and that beat random, as far as any do."""
+        sane = [method for method in self.leaders if method not in self.insane] or self.leaders
+        sound = [method for method in sane if self.beats_random.get(method, True)] or sane
         seconds = self.seconds[self.seconds.index.isin(sound)]
         return seconds.idxmin() if len(seconds) else None
 

@@ -27,17 +27,19 @@ def _choice(verdict: Verdict) -> Iterator[str]:
         cost = f"{seconds(verdict.seconds[cheapest])} per sample"
         if cheapest != best and best in verdict.seconds:
             cost += f", against {seconds(verdict.seconds[best])} for {best}"
-        sound = " that fail no sanity check" * bool(
-            set(verdict.leaders) & set(verdict.insane) and cheapest not in verdict.insane
-        )
-        yield f"Cheapest of these{sound}: {cheapest}, at {cost}."
+        weak = [method for method, beats in verdict.beats_random.items() if not beats]
+        doubts = {"fail no sanity check": verdict.insane, "beat random": weak}
+        demands = [
+            text for text, own in doubts.items() if set(own) & set(verdict.leaders) and cheapest not in own
+        ]
+        yield f"Cheapest of these{' that ' * bool(demands)}{_listed(demands)}: {cheapest}, at {cost}."
     elif cheapest:
         yield f"It takes {seconds(verdict.seconds[cheapest])} per sample."
 
 
 def _doubts(verdict: Verdict) -> Iterator[str]:
     if verdict.insane:
-        yield f"Failing the sanity check, so blind to what the model learned: {_listed(verdict.insane)}."
+        yield f"Failing the sanity check, with similar maps for random weights or labels: {_listed(verdict.insane)}."
     if weak := [method for method, beats in verdict.beats_random.items() if not beats]:
         everyone = len(weak) == len(verdict.beats_random) > 1
         yield (

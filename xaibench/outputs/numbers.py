@@ -5,7 +5,7 @@ def number(value: float) -> str:
     size = abs(value)
     if size >= 100 or value == round(value):
         return f"{value:z.0f}"
-    return f"{value:z.{2 if size >= 0.1 else 3 if size >= 0.001 else 4}f}"
+    return f"{value:z.{2 if size >= 0.1 else 3 if size >= 0.01 else 4 if size >= 0.001 else 5}f}"
 
 
 def rounded(value: float) -> float:
