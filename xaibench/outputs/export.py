@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from xaibench.harness.result import Result
 from xaibench.outputs.summary import Figure, Summary, heading, legend, summarise
 
-MOST_COLUMNS = 5  # of a LaTeX table, so that it fits a page
+MOST_COLUMNS = 4  # of a LaTeX table, so that it is legible once it fits a page
+SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **dict(
@@ -63,7 +64,7 @@ def to_markdown(result: Result) -> str:
 
 
 def to_latex(result: Result) -> str:
-    """It needs the booktabs package."""
+    """It needs the booktabs and graphicx packages."""
     lines = []
     for facts, board in result.boards():
         summary = summarise(facts, board)
@@ -78,9 +79,9 @@ def to_latex(result: Result) -> str:
             )
             header, *rows = (" & ".join(row) + r" \\" for row in cells)
             caption = latex_text(" ".join([f"{summary.title}.", legend(result), *flags]))
-            lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
+            lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}", SHRINK_TO_FIT]
             lines += [rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}", r"\toprule", header, r"\midrule", *rows]
-            lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+            lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
     return "\n".join(lines)
 
 

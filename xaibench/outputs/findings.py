@@ -39,7 +39,7 @@ def _choice(verdict: Verdict) -> Iterator[str]:
 
 def _doubts(verdict: Verdict) -> Iterator[str]:
     if verdict.insane:
-        yield f"Failing the sanity check, with similar maps for random weights or labels: {_listed(verdict.insane)}."
+        yield f"Failing the sanity check, as a randomised model gets similar maps: {_listed(verdict.insane)}."
     if weak := [method for method, beats in verdict.beats_random.items() if not beats]:
         everyone = len(weak) == len(verdict.beats_random) > 1
         yield (
