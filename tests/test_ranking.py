@@ -52,6 +52,13 @@ def test_intervals_cover_the_mean_of_100_samples(draw, mean, random):
     assert 0.93 <= np.mean((low <= mean) & (mean <= high)) <= 0.97
 
 
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_a_few_samples_get_students_interval(count, random):
+    values = random.normal(size=count)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert np.ravel(intervals(values[:, None], 0)) == pytest.approx(expected)
+
+
 def test_ten_hits_in_ten_leave_doubt():
     scores = pd.DataFrame(
         {"dataset": "d", "model": "m", "method": "a", "metric": "hit", "sample": range(10), "value": 1.0}

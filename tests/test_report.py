@@ -122,6 +122,14 @@ def hooked(probe):
     probe.module.model.register_forward_hook(lambda *_: None)
     return probe.x
 
+@xaibench.method("boastful", promise="completeness")
+def boastful(probe):
+    return probe.x * 5
+
+@xaibench.method("quitting")
+def quitting(probe):
+    raise SystemExit(0)
+
 @xaibench.metric("peak", direction="higher")
 def peak(probe, scores):
     return scores.abs().amax(1)
@@ -147,8 +155,11 @@ def test_check_finds_each_broken_promise(command):
             "global_noise": "its batch",
             "meddling": "changes the model",
             "hooked": "changes the model",
+            "boastful": "breaks completeness",
+            "quitting": "SystemExit",
         }.items():
             assert said in found[f"{name} on {kind}"], name
+    assert "NotApplicable" not in found["quitting on images"]
     assert found["padded on images"] == "ok" and "its batch" in found["padded on texts"]
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy.stats import kendalltau
+from sklearn.linear_model import LinearRegression
 
 import xaibench
 from tests.networks import linear
@@ -92,7 +93,7 @@ def test_a_leader_that_is_not_shown_to_beat_random_is_not_recommended():
 
 
 @pytest.mark.parametrize(
-    ("samples", "said"), [(1, "One sample shows nothing"), (5, "With only 5 samples, a lead below about")]
+    ("samples", "said"), [(1, "One sample shows nothing"), (5, "With only 5 samples, a lead of up to about")]
 )
 def test_few_samples_say_how_little_they_show(samples, said):
     assert said in findings(run(samples=samples))
@@ -162,14 +163,14 @@ def test_until_separated_stops_at_the_first_look_that_parts_the_leaders(command)
 
     run("{name: made, merit: 2, label: a}, {name: made, merit: 2, cost: 2, label: b}", samples=8)
     status, output = command("run", "s.yaml", "--until-separated", "--no-track")
-    assert status == 0 and "Sampling stopped at 300, where the cap or the data ended" in output
+    assert status == 0 and "Sampling stopped at 300, where the data ended" in output
 
 
 def test_equal_scores_end_the_sampling_only_if_the_maps_are_equal():
     xaibench.metric("hit", direction="higher")(lambda probe, scores: (scores[:, 0] > 1.5).double())
     options = {"metrics": "hit", "samples": 16, "until_separated": True, "max_samples": 32}
     different = run("{name: made, merit: 3, label: a}, {name: made, merit: 4, label: b}", **options)
-    assert "stopped at 32, where the cap" in findings(different)
+    assert "stopped at 32, where --max-samples caps it" in findings(different)
     assert "stopped at 16, where the leaders had the same maps" in findings(run("ig, deeplift", **options))
 
 
@@ -217,3 +218,67 @@ def test_diff_leaves_out_timings_of_other_hardware():
         and isinstance(difference.changes, pd.DataFrame)
         and "hardware" in " ".join(difference.notes)
     )
+
+
+def scored(**values):
+    """A result whose methods have these values, where NaN is no score."""
+    xaibench.metric("first", direction="higher")(
+        lambda probe, scores: scores[:, 0].where(scores[:, 1] == 0, torch.nan)
+    )
+    tables = {name: torch.tensor(own, dtype=torch.float)[:, None] for name, own in values.items()}
+    maps = {
+        name: torch.cat([own.nan_to_num(), own.isnan(), own.isfinite()], 1) for name, own in tables.items()
+    }
+    x = torch.ones_like(next(iter(maps.values())))
+    return xaibench.score(linear([[1.0] * 3]), x, maps, ["first"], control=False)
+
+
+def test_a_method_that_only_inherits_its_rank_is_not_called_worse():
+    result = scored(a=[2, 3, 4, 5, 6, 7], b=[1.9, 2.9, 3.91, 4.9, 5.9, 6.9], noisy=[9, -9, 8, -8, 7, 9])
+    assert list(result.leaderboard["rank"]) == [1, 2, 2] and not result.verdicts[0].separated
+    assert "not shown to be worse than a: noisy" in findings(result)
+
+
+def test_the_table_starts_with_the_verdicts_best_and_shows_its_lead():
+    summary = summarise(*next(scored(patchy=[9] + [torch.nan] * 3, whole=[1, -1, 2, 3]).boards()))
+    assert next(iter(summary.rows)) == summary.verdict.best == "whole"
+    close = torch.linspace(0.4, 0.6, 9)
+    rows = summarise(*next(scored(a=(close + 0.002).tolist(), b=close.tolist()).boards())).rows
+    assert [rows[name]["first"].mean for name in "ab"] == ["0.502", "0.500"]
+
+
+def test_a_method_that_is_worse_than_random_and_a_fill_that_parts_nothing_are_named():
+    result = run(
+        "{name: made, merit: 2, other: 0.5, label: a}, {name: made, merit: -2, other: 0.5, label: b}",
+        "{name: merit, fill: [baseline, other]}",
+    )
+    assert "Worse than random: b." in findings(result) and "other, all methods tie" in findings(result)
+
+
+def test_results_made_in_python_are_shown_and_compared_only_like_with_like(tmp_path):
+    x = torch.randn(8, 4, generator=torch.Generator().manual_seed(0))
+
+    def compare(weight=1.0, x=x, **settings):
+        return xaibench.compare(linear([[weight, 2, 3, 4.0]]), x, ["ig"], ["fidelity"], **settings)
+
+    (first := compare()).write_views(tmp_path)
+    assert all(
+        "Best on fidelity: ig" in view for view in (first._repr_html_(), first.to_markdown(), first.to_html())
+    )
+    assert xaibench.diff(first, compare()).changes.empty
+    others = {"weight": 5.0, "x": x + 1, "baseline": 2.0, "target": 0, "features": torch.tensor([0, 0, 1, 2])}
+    for name, value in others.items():
+        with pytest.raises(InputError, match="not comparable"):
+            xaibench.diff(first, compare(**{name: value}))
+
+
+def test_diff_tells_two_fitted_estimators_apart():
+    x = torch.rand(20, 3, generator=torch.Generator().manual_seed(0)).numpy()
+    first, second = (
+        xaibench.compare(
+            LinearRegression().fit(x, x[:, column]), x, ["occlusion"], ["fidelity"], background=x
+        )
+        for column in (0, 1)
+    )
+    with pytest.raises(InputError, match="weights"):
+        xaibench.diff(first, second)

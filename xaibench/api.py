@@ -16,7 +16,7 @@ from xaibench.core.parameters import check_layer
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, PublishError, describe
 from xaibench.harness.board import Board, by_size
-from xaibench.harness.caller import Caller
+from xaibench.harness.caller import Caller, hashes
 from xaibench.harness.choice import Choice, Spec, choose, choose_all, with_control
 from xaibench.harness.evaluate import attribute
 from xaibench.harness.frames import like_table
@@ -227,8 +227,10 @@ def run(
 
     if workers != 1:
         raise InputError("workers: this version runs in one process, so it must be 1")
-    if max_samples is not None and not (until_separated and isinstance(max_samples, int) and max_samples > 1):
-        raise InputError("max_samples is the cap of until_separated, and must be 2 or more")
+    if max_samples is not None and not until_separated:
+        raise InputError("--max-samples is the cap of --until-separated; for a fixed number, use --samples")
+    if max_samples is not None and not (isinstance(max_samples, int) and max_samples > 1):
+        raise InputError("--max-samples must be 2 or more")
     lists = {"datasets": datasets, "models": models, "methods": methods, "metrics": metrics}
     out, sweeps = Path(out).expanduser(), []
 
@@ -247,14 +249,14 @@ def run(
         loaded = load_suite(suite, files, samples, plugins, **lists)
         if until_separated and not any(c.judges for m in loaded.metrics for c in m.entry.columns.values()):
             raise InputError("until_separated needs a metric that ranks the methods, such as fidelity")
-        most = (
-            max_samples or max(looks.MOST_SAMPLES, loaded.samples or 0) if until_separated else loaded.samples
+        cap = max_samples or max(looks.MOST_SAMPLES, loaded.samples or 0)
+        boards = plan(
+            replace(loaded, samples=cap) if until_separated else loaded, data, choose_device(device), say
         )
-        boards = plan(replace(loaded, samples=most), data, choose_device(device), say)
         cache = open_cache(out)
         for board in boards:
             sweeps.append(
-                looks.until_separated(board, loaded.samples, sweep_of, is_separated)
+                looks.until_separated(board, loaded.samples, cap, sweep_of, is_separated)
                 if until_separated
                 else sweep_of(board)
             )
@@ -334,6 +336,7 @@ def _evaluate(
         choice.check_options(example)
         choice.check_layers([board.model.module.model])
     board.model.prepare(example)
+    board.facts |= hashes(board)
     sweep = Sweep(board, methods, chosen, cache=None)
     sweep.run(lambda *_: None)
     described = {

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -16,12 +17,14 @@ from xaibench.core.seeds import seeded
 from xaibench.errors import InputError, NotApplicable, describe, unknown
 from xaibench.harness.board import Board
 from xaibench.harness.caller import Caller
+from xaibench.harness.checks import broken_promises
 from xaibench.harness.choice import Choice, choose
 from xaibench.harness.evaluate import explain, measure
 from xaibench.harness.plugins import plugin_scope
 from xaibench.harness.validation import Place
 
 SAMPLES = 3
+_CRASHED = "failed: it raises "
 Work = Callable[[Board, list[int]], list[Tensor]]
 """A result for each of these samples."""
 
@@ -80,9 +83,7 @@ def findings(plugin: str | Path, **parameters: Any) -> list[Finding]:
             )
             for kind, name in chosen
         ]
-        return [
-            Finding(choice.label, kind, _status(choice, kind)) for choice in choices for kind in _modalities()
-        ]
+        return [finding for choice in choices for finding in _findings_of(choice)]
 
 
 def problems_in(found: list[Finding]) -> list[str]:
@@ -94,6 +95,14 @@ def problems_in(found: list[Finding]) -> list[str]:
     return [str(finding) for finding in found if finding.failed] + [
         f"{name} applies to none of the models, so nothing was checked" for name in idle
     ]
+
+
+def _findings_of(choice: Choice) -> Iterator[Finding]:
+    statuses = {modality: _status(choice, modality) for modality in _modalities()}
+    for modality, status in statuses.items():
+        crashes_only_here = status.startswith(_CRASHED) and "ok" in statuses.values()
+        advice = f"; raise xaibench.NotApplicable if it is not meant for {modality}s" * crashes_only_here
+        yield Finding(choice.label, modality, status + advice)
 
 
 def _status(choice: Choice, modality: str) -> str:
@@ -119,15 +128,20 @@ def _status(choice: Choice, modality: str) -> str:
         return f"not applicable: {reason}"
     except (_Broken, InputError) as problem:
         return f"failed: {problem}"
-    except Exception as error:
-        return f"failed: {describe(error)}; raise xaibench.NotApplicable if it is not meant for {modality}s"
+    except (Exception, SystemExit) as error:
+        return _CRASHED + describe(error)
     return "ok"
 
 
 def _scores(method: Choice) -> Work:
-    return lambda board, positions: [
-        explanation.scores for explanation in explain(method, board.probe(positions))
-    ]
+    def work(board: Board, positions: list[int]) -> list[Tensor]:
+        maps = explain(method, board.probe(positions))
+        checks = pd.DataFrame([own.check for own in maps]).assign(method=method.label)
+        for _, remark in broken_promises(checks, [method] * (len(maps) == SAMPLES)):
+            raise _Broken(f"it {remark}, which it promises")
+        return [own.scores for own in maps]
+
+    return work
 
 
 def _values(metric: Choice) -> Work:

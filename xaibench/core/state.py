@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from xaibench.core.batch import Batch
 from xaibench.core.digest import digest
+from xaibench.core.model import Model
 from xaibench.core.provenance import is_installed, unrepeatable
 
 _PLAIN = bool | int | float | str | bytes | Tensor | np.ndarray | np.generic | None
@@ -43,6 +45,14 @@ def module_digest(module: nn.Module) -> str:
     return digest(
         module.state_dict(), dict(module.named_buffers()), re.sub(" at 0x\\w+", "", repr(module)), settings
     )
+
+
+def weights_digest(model: Model, example: Batch) -> str:
+    """An estimator has no weights to read, so its answer to the baseline stands for them."""
+    weights = module_digest(model.module)
+    if not model.trees:
+        return weights
+    return digest(weights, [f"{value:.6e}" for value in model.module(example.baseline, example.context)[0]])
 
 
 def path_digest(path: Path) -> str:

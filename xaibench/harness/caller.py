@@ -10,11 +10,13 @@ from torch import nn
 from xaibench.core.batch import Batch
 from xaibench.core.data import Classifier, Sample, Task, Text
 from xaibench.core.device import choose_device
+from xaibench.core.digest import digest
 from xaibench.core.logits import Scale
 from xaibench.core.model import Model
+from xaibench.core.state import weights_digest
 from xaibench.errors import InputError
 from xaibench.harness.batches import Loader
-from xaibench.harness.board import Board
+from xaibench.harness.board import Board, by_size
 from xaibench.harness.frames import (
     MOST_BACKGROUND,
     Reference,
@@ -36,6 +38,7 @@ from xaibench.modalities.table.encoder import TableEncoder
 from xaibench.modalities.table.estimator import is_estimator
 from xaibench.modalities.text.encoder import TextEncoder
 
+HASHED_AT_ONCE = 256
 Reader = Callable[[Any, str], list[Sample]]
 SETTINGS: Fields = {
     **dict.fromkeys(["features", "baseline", "modality", "background", "tokenizer", "device"], (Any, None)),
@@ -46,6 +49,16 @@ SETTINGS: Fields = {
     "seed": (int, 0),
     "control": (bool, True),
 }
+
+
+def hashes(board: Board) -> dict[str, str]:
+    """What two results must share to be comparable."""
+    data, layout = [], [digest(board.targets)]
+    for batch in map(board.load, by_size(range(len(board.ids)), board.sizes, HASHED_AT_ONCE)):
+        data.append(digest(batch.x, batch.context, batch.labels))
+        layout.append(digest(batch.baseline, batch.features))
+    weights = weights_digest(board.model, board.load([0]))
+    return {"data_hash": digest(data), "weights_hash": weights, "layout_hash": digest(layout)}
 
 
 @dataclass
@@ -88,7 +101,12 @@ class Caller:
         else:
             board, example = self._of_tensors(inputs, settings)
         board.targets = class_per_sample(settings["target"], "target", self.model, example, len(board.ids))
-        board.facts |= {"features": example.setting or "given", "left_out": {}}
+        board.facts |= {
+            "features": example.setting or "given",
+            "baseline": example.baseline_name or "given",
+            "fill": example.fill,
+            "left_out": {},
+        }
         return board, example
 
     def _of_tensors(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:

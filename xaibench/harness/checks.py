@@ -53,12 +53,12 @@ def _directions(features: int) -> Tensor:
 def flags(checks: pd.DataFrame, methods: list[Choice]) -> dict[str, str]:
     """What a reader of one board's leaderboard must know about each method's maps."""
     found: dict[str, list[str]] = {method.label: [] for method in methods}
-    for label, remark in (*_broken_promises(checks, methods), *_twins(checks)):
+    for label, remark in (*broken_promises(checks, methods), *_twins(checks)):
         found[label].append(remark)
     return {label: "; ".join(remarks) for label, remarks in found.items()}
 
 
-def _broken_promises(checks: pd.DataFrame, methods: list[Choice]) -> Iterator[tuple[str, str]]:
+def broken_promises(checks: pd.DataFrame, methods: list[Choice]) -> Iterator[tuple[str, str]]:
     for method in methods:
         rows, promise = checks[checks["method"] == method.label], method.entry.promise
         error, size = (rows["total"] - rows["promised"]).abs().sum(), rows["promised"].abs().sum()

@@ -21,6 +21,7 @@ MUST_AGREE = {
     "features": "the features",
     "baseline": "the baseline",
     "fill": "the fill",
+    "layout_hash": "the given features, baseline or target",
 }
 # A whole run's timings drift together, which a paired test would take for a change.
 COST_DRIFT = 0.25
@@ -55,7 +56,10 @@ def difference(before: Result, after: Result) -> Difference:
         [(*key, *_compared(rows, columns[key[3]])) for key, rows in groups], columns=COLUMNS[:-1]
     )
     if cells.empty:
-        raise InputError("the runs share no method and metric")
+        listed = (", ".join(run.columns) for run in (before, after))
+        raise InputError(
+            "the runs share no method and metric; their metrics are {} against {}".format(*listed)
+        )
     tested = cells["p"] < 1
     cells.loc[tested, "p"] = holm(cells.loc[tested, "p"].to_numpy())
     changes = [_change(row, columns[row.metric]) for row in cells.itertuples()]

@@ -16,9 +16,14 @@ def look_sizes(first: int, most: int) -> list[int]:
 
 
 def until_separated(
-    board: Board, first: int | None, sweep_of: Callable[[Board], Sweep], is_separated: Callable[[Sweep], bool]
+    board: Board,
+    first: int | None,
+    most: int,
+    sweep_of: Callable[[Board], Sweep],
+    is_separated: Callable[[Sweep], bool],
 ) -> Sweep:
-    """`board` holds the most samples that may be used. Each look tests at an equal share of the level."""
+    """`board` holds up to `most` samples. Each look tests at an equal share of the level."""
+    board = replace(board, facts=board.facts | {"exhausted": len(board.ids) < most})
     sizes = look_sizes(first or FIRST_LOOK, len(board.ids))
     computed: set[str] = set()
     for size in sizes:

@@ -13,7 +13,7 @@ from xaibench.core.data import Classifier
 from xaibench.core.digest import digest
 from xaibench.core.model import Model
 from xaibench.core.provenance import UNKNOWN
-from xaibench.core.state import module_digest
+from xaibench.core.state import weights_digest
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import Board
 from xaibench.harness.caller import Caller
@@ -99,7 +99,7 @@ def _board(
         with chosen.dataset.place.blamed():
             load.classes = class_indices(labels, classifier.classes, outputs, tell)
 
-    weights = module_digest(model.module)
+    weights = weights_digest(model, example)
     settings = [suite.seed, example.setting, example.baseline_name, suite.fill, suite.precision]
     behaviour = _behaviour(model, example)
     key = digest(code_digest(), device.type, choice.key(), weights, behaviour, encoder.digest, settings)

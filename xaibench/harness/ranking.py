@@ -30,7 +30,7 @@ def leaderboard(
             low, high = share_intervals(values, level) if counts_hits else intervals(values, seed, level)
             part = {
                 "mean": table.mean(),
-                "low": low,
+                "low": low.clip(min=0) if column.role == "cost" else low,
                 "high": high,
                 "n": table.count(),
                 "rank": ranks(table, column, level),
@@ -62,6 +62,11 @@ def ranks(table: pd.DataFrame, column: Column, level: float = LEVEL) -> pd.Serie
         for own, mean in zip(beaten, means, strict=True)
     ]
     return result
+
+
+def best_first(rows: pd.DataFrame, column: Column) -> pd.DataFrame:
+    """One column's rows of a leaderboard. Within a rank, a method that lacks scores comes later."""
+    return rows.sort_values(["rank", "n", "mean"], ascending=[True, False, column.direction == "lower"])
 
 
 def head_to_head(table: pd.DataFrame, column: Column, level: float = LEVEL) -> pd.DataFrame:

@@ -114,7 +114,10 @@ class Result:
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
+        if not (folder / "manifest.json").exists():
+            inside = ", ".join(str(file.parent) for file in sorted(folder.glob("*/manifest.json")))
+            raise InputError(f"{folder} holds no results" + f" itself; name one of {inside}" * bool(inside))
         try:
             manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
             if manifest["format"] > FORMAT:

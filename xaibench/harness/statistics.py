@@ -9,6 +9,7 @@ import numpy as np
 LEVEL = 0.05
 RESAMPLES = 2000
 ROUNDING = 1e-5  # of the largest typical value
+FEWEST_TO_RESAMPLE = 6  # a bootstrap stays within the values, and five miss the median 6% of the time
 POWER = 0.8
 
 
@@ -25,11 +26,15 @@ def intervals(values: np.ndarray, seed: int, level: float = LEVEL) -> tuple[np.n
         if np.ptp(own) <= slack:
             bounds[:, at] = own.mean()
             continue
+        ends = stdtrit(count - 1, 1 - level / 2) * np.sqrt(count / (count - 1)) * np.array([-1, 1])
+        if count < FEWEST_TO_RESAMPLE:
+            bounds[:, at] = own.mean() + ends * own.std() / np.sqrt(count)
+            continue
         bias = ndtri(
             np.mean(resampled < own.mean() - slack) / 2 + np.mean(resampled <= own.mean() + slack) / 2
         )
         skew = (centred**3).sum() / (6 * (centred**2).sum() ** 1.5)
-        ends = bias + stdtrit(count - 1, 1 - level / 2) * np.sqrt(count / (count - 1)) * np.array([-1, 1])
+        ends += bias
         bounds[:, at] = np.quantile(resampled, ndtr(bias + ends / np.maximum(1 - skew * ends, 1e-3)))
     return bounds[0], bounds[1]
 

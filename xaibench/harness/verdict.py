@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from xaibench.harness.ranking import by_metric, head_to_head, outcome
+from xaibench.core.measure import Column
+from xaibench.harness.ranking import best_first, by_metric, head_to_head, outcome
 from xaibench.harness.statistics import holm, kendall, samples_needed
 
 if TYPE_CHECKING:
@@ -83,19 +84,22 @@ class Verdict:
         failing = (method for method, row in rows if outcome(row, checks[row["metric"]]) == "fail")
         return [method for method in dict.fromkeys(failing) if method not in self._controls]
 
+    @property
+    def below_random(self) -> list[str]:
+        rows = self._against_random
+        return list(rows.index[rows["significant"] & (rows["lead"] < 0)])
+
     @cached_property
     def beats_random(self) -> dict[str, bool]:
-        """By a paired test, Holm-corrected over the methods. Empty without that control."""
-        random = next((label for label, name in self._controls.items() if name == "random"), None)
-        rows = self.pairs[(self.pairs["other"] == random) & self.pairs["method"].isin(self.standing.index)]
-        beats = (holm(rows["p"].to_numpy(float)) <= self.facts["level"]) & (rows["lead"] > 0)
-        found = dict(zip(rows["method"], beats, strict=True))
-        return {method: bool(found[method]) for method in self.standing.index if method in found}
+        """Empty without that control."""
+        rows = self._against_random
+        return (rows["significant"] & (rows["lead"] > 0)).to_dict()
 
     @cached_property
     def rivals(self) -> pd.DataFrame:
-        """The best method against each other leader whose maps are not the same."""
-        rows = self.pairs[(self.pairs["method"] == self.best) & self.pairs["other"].isin(self.leaders)]
+        """The best method against each that no test parts from it, unless their maps are the same."""
+        rows = self.pairs[(self.pairs["method"] == self.best) & self.pairs["other"].isin(self.standing.index)]
+        rows = rows[rows["other"].isin(self.leaders) | (rows["p_holm"] > self.facts["level"])]
         twins = self.standing["flag"][self.best].partition("same maps as ")[2].split(", ")
         return rows[~rows["other"].isin(twins)].set_index("other")
 
@@ -111,7 +115,7 @@ class Verdict:
         if rivals.empty:
             return None
         level = self.facts["level"] / (len(self.pairs) / 2)  # as the ranks are corrected
-        rival = next(method for method in self.leaders if method in rivals.index)
+        rival = next(method for method in self.standing.index if method in rivals.index)
         lead, deviation = rivals.loc[rival, ["lead", "deviation"]]
         return rival, samples_needed(lead, deviation, level) if lead > 0 else math.inf
 
@@ -126,16 +130,28 @@ class Verdict:
 
     @cached_property
     def other_fills(self) -> list[tuple[str, float, list[str]]]:
-        """Each other fill of the metric: its name, Kendall's tau between the two orders, and its leaders."""
+        """Each other fill of the metric: its name, Kendall's tau between the two orders, and its leaders.
+
+        There are no leaders if every method ties, controls included.
+        """
         entries = {entry["label"]: entry for entry in self.board.manifest["suite"]["metrics"]}
         own, found = entries.get(self.metric, {}), []
         for label, entry in entries.items():
             fill = entry.get("fill", self.facts["fill"])
-            if entry["name"] == own.get("name") and fill != own.get("fill", self.facts["fill"]):
+            if _but_for_fill(entry) == _but_for_fill(own) and fill != own.get("fill", self.facts["fill"]):
                 theirs = self._standing(label)
                 means = pd.concat([self.standing["mean"], theirs["mean"]], axis=1, join="inner").to_numpy()
-                found += [(fill, float(kendall(*means.T)), _leaders(theirs))] if len(means) else []
+                leaders = _leaders(theirs) if self._rows(label)["rank"].nunique() > 1 else []
+                found += [(fill, float(kendall(*means.T)), leaders)] if len(means) else []
         return found
+
+    @cached_property
+    def _against_random(self) -> pd.DataFrame:
+        """By a paired test, Holm-corrected over the methods."""
+        random = next((label for label, name in self._controls.items() if name == "random"), None)
+        rows = self.pairs[self.pairs["other"] == random].set_index("method")
+        rows = rows.loc[self.standing.index.intersection(rows.index)]
+        return rows.assign(significant=holm(rows["p"].to_numpy(float)) <= self.facts["level"])
 
     @cached_property
     def _controls(self) -> dict[str, str]:
@@ -148,8 +164,11 @@ class Verdict:
 
     def _standing(self, metric: str) -> pd.DataFrame:
         rows = self._rows(metric).drop(index=list(self._controls), errors="ignore").dropna(subset="rank")
-        lower = metric in self.board.columns and self.board.columns[metric].direction == "lower"
-        return rows.sort_values(["rank", "n", "mean"], ascending=[True, False, lower])
+        return best_first(rows, self.board.columns.get(metric, Column("higher")))
+
+
+def _but_for_fill(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key not in ("label", "fill", "samples")}
 
 
 def _leaders(standing: pd.DataFrame) -> list[str]:

@@ -7,7 +7,7 @@ from xaibench.harness.result import Result
 from xaibench.outputs.summary import Figure, Summary, heading, legend, summarise
 
 MOST_COLUMNS = 4  # of a LaTeX table, so that it is legible once it fits a page
-SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **dict(
@@ -79,8 +79,14 @@ def to_latex(result: Result) -> str:
             )
             header, *rows = (" & ".join(row) + r" \\" for row in cells)
             caption = latex_text(" ".join([f"{summary.title}.", legend(result), *flags]))
-            lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}", SHRINK_TO_FIT]
-            lines += [rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}", r"\toprule", header, r"\midrule", *rows]
+            lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
+            lines += [
+                rf"{SHRINK_TO_FIT}{{\begin{{tabular}}{{{'l' * len(cells[0])}}}",
+                r"\toprule",
+                header,
+                r"\midrule",
+                *rows,
+            ]
             lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
     return "\n".join(lines)
 

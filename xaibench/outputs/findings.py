@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from xaibench.harness.statistics import LEVEL
 from xaibench.harness.verdict import Verdict
 from xaibench.outputs.numbers import number, rounded, seconds
 
 FEW_SAMPLES, MOST_WORTH_SAYING, MOST_NAMED = 30, 1_000_000, 8
+NOTABLY_SLOWER = 1.1
 SECOND_FILLS = {"image": "blur", "text": "delete", "graph": "delete", "table": "shuffle"}
 
 
@@ -23,9 +26,11 @@ def _choice(verdict: Verdict) -> Iterator[str]:
     best, (_, *tied) = verdict.best, verdict.leaders
     value = number(verdict.standing["mean"][best])
     yield f"Best on {verdict.metric}: {best} ({value})" + f", tied with {_listed(tied)}" * bool(tied) + "."
+    if behind := [method for method in verdict.rivals.index if method not in tied]:
+        yield f"Ranked lower, but not shown to be worse than {best}: {_listed(behind)}."
     if (cheapest := verdict.cheapest) and tied:
         cost = f"{seconds(verdict.seconds[cheapest])} per sample"
-        if cheapest != best and best in verdict.seconds:
+        if verdict.seconds.get(best, 0) > NOTABLY_SLOWER * verdict.seconds[cheapest]:
             cost += f", against {seconds(verdict.seconds[best])} for {best}"
         weak = [method for method, beats in verdict.beats_random.items() if not beats]
         doubts = {"fail no sanity check": verdict.insane, "beat random": weak}
@@ -40,7 +45,11 @@ def _choice(verdict: Verdict) -> Iterator[str]:
 def _doubts(verdict: Verdict) -> Iterator[str]:
     if verdict.insane:
         yield f"Failing the sanity check, as a randomised model gets similar maps: {_listed(verdict.insane)}."
-    if weak := [method for method, beats in verdict.beats_random.items() if not beats]:
+    if worse := verdict.below_random:
+        yield f"Worse than random: {_listed(worse)}."
+    if weak := [
+        method for method, beats in verdict.beats_random.items() if not beats and method not in worse
+    ]:
         everyone = len(weak) == len(verdict.beats_random) > 1
         yield (
             "No method is shown to beat random."
@@ -55,17 +64,18 @@ def _certainty(verdict: Verdict) -> Iterator[str]:
         yield "One sample shows nothing about others: there are no intervals, and all methods tie."
     elif count < FEW_SAMPLES:
         lead = len(verdict.pairs) and rounded(verdict.resolution)
-        unseen = f"a lead below about {number(lead)} goes unseen, and " if lead else ""
+        unseen = f"a lead of up to about {number(lead)} may go unseen, and " if lead else ""
         yield f"With only {count} samples, {unseen}the intervals may be too narrow. A tie is not equality."
     if needed := verdict.needed:
-        rival, samples = needed[0], rounded(max(needed[1], 1.5 * count))
+        rival, samples = needed[0], rounded(float(np.ceil(max(needed[1], 1.5 * count))))
         if samples > MOST_WORTH_SAYING:
             yield f"No practical number of samples would part {verdict.best} from {rival}."
         else:
             yield f"If {verdict.best}'s lead over {rival} is real, about {samples:,.0f} samples will show it."
     if looks:
         alone = "one method led alone" if len(verdict.leaders) == 1 else "the leaders had the same maps"
-        ending = alone if verdict.separated else "the cap or the data ended"
+        limit = "the data ended" if verdict.facts["exhausted"] else "--max-samples caps it"
+        ending = alone if verdict.separated else limit
         yield (
             f"Sampling stopped at {verdict.facts['samples']:,}, where {ending}. To allow for {len(looks)} "
             f"look{'s' * (len(looks) > 1)}, each test and interval has the level {LEVEL / len(looks):.2%}."
@@ -75,8 +85,11 @@ def _certainty(verdict: Verdict) -> Iterator[str]:
 def _fills(verdict: Verdict) -> Iterator[str]:
     for fill, tau, leaders in verdict.other_fills:
         order = "" if math.isnan(tau) else f" (Kendall's tau {tau:.2f} between the two orders)"
-        if verdict.best in leaders:
-            yield f"With the fill {fill}, {verdict.best} still ranks first{order}."
+        if not leaders:
+            yield f"With the fill {fill}, all methods tie, so it confirms nothing."
+        elif verdict.best in leaders:
+            company = f", tied with {len(leaders) - 1} more" * (len(leaders) > 1)
+            yield f"With the fill {fill}, {verdict.best} still ranks first{company}{order}."
         else:
             yield f"The ranking does not survive the fill {fill}: there {_listed(leaders)} would lead{order}."
     second = SECOND_FILLS.get(verdict.facts["modality"])

@@ -1,11 +1,12 @@
 """Figures, written alike in every output."""
 
 
-def number(value: float) -> str:
+def number(value: float, extra: int = 0) -> str:
     size = abs(value)
-    if size >= 100 or value == round(value):
+    if value == round(value):
         return f"{value:z.0f}"
-    return f"{value:z.{2 if size >= 0.1 else 3 if size >= 0.01 else 4 if size >= 0.001 else 5}f}"
+    decimals = 0 if size >= 100 else 2 + sum(size < limit for limit in (0.1, 0.01, 0.001))
+    return f"{value:z.{decimals + extra}f}"
 
 
 def rounded(value: float) -> float:

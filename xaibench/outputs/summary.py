@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
 from xaibench.core.measure import VIOLATED, Column
 from xaibench.harness.judgement import FEWEST_METHODS, relies_on_truth
-from xaibench.harness.ranking import outcome
+from xaibench.harness.ranking import best_first, outcome
 from xaibench.harness.result import Result
 from xaibench.harness.selection import grouped
 from xaibench.harness.verdict import Verdict
@@ -21,7 +21,8 @@ from xaibench.outputs.numbers import number
 ARROWS = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}
 LEGEND = (
     "Means with 95% intervals; ↑ higher or ↓ lower is better. "
-    "#: rank, shared unless a paired test separates two methods. n: fewer samples were scored."
+    "#: rank by paired tests, shared by ties and never above a better mean. "
+    "n: fewer samples were scored; for the rank, a missing score is the worst."
 )
 
 
@@ -80,9 +81,7 @@ def summarise(facts: dict[str, Any], board: Result) -> Summary:
         accuracies = (f"{name} {merits(figures)}" for name, figures in quality["classifiers"].items())
         title += f" · on {quality['test']} test samples: {', '.join(accuracies)}"
     first, column = next(iter(columns.items()))
-    order = table[table["metric"] == first].sort_values(
-        ["rank", "mean"], ascending=[True, column.direction == "lower"]
-    )
+    order = best_first(table[table["metric"] == first], column)
     if column.role == "axiom":  # most kept first
         kept = table[table["metric"].map(lambda name: columns[name].role == "axiom")].groupby("method")[
             "mean"
@@ -174,6 +173,7 @@ def _figures(
     """Of one column, by method."""
     separated, ends = rows["rank"].nunique() > 1, rows[["low", "high"]].stack()
     along = Scale(ends.min(), ends.max(), 0, 100)
+    written = partial(number, extra=_extra_digits(rows))
     for row in rows.to_dict("records"):
         if not row["n"]:
             yield row["method"], Figure("failed" if row["method"] in failed else "n/a")
@@ -188,14 +188,24 @@ def _figures(
             yield (
                 row["method"],
                 Figure(
-                    number(row["mean"]),
+                    written(row["mean"]),
                     row["mean"],
-                    f"{number(row['low'])}…{number(row['high'])}" if spread else "",
+                    f"{written(row['low'])}…{written(row['high'])}" if spread else "",
                     " ".join(filter(None, standing)),
                     bool(ranked and separated and row["rank"] == 1),
                     [float(along(row[name])) for name in ("low", "mean", "high")] if spread else None,
                 ),
             )
+
+
+def _extra_digits(rows: pd.DataFrame) -> int:
+    """As many as it takes, up to two, for the first rank not to look like a later one."""
+    first = rows["rank"].fillna(1) == 1
+    for extra in range(2):
+        texts = rows["mean"].dropna().map(partial(number, extra=extra))
+        if set(texts[first]).isdisjoint(texts[~first]):
+            return extra
+    return 2
 
 
 def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:

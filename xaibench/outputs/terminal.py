@@ -104,13 +104,15 @@ def show_difference(difference: Difference) -> None:
     for note in difference.notes:
         console.print(for_terminal([(note, None)]), soft_wrap=True)
     if len(changes):
-        lost = [f"{count} samples lost their score" if count else "" for count in changes["lost"]]
-        shown = changes.sort_values("change", ascending=False, kind="stable").assign(lost=pd.Series(lost))
-        show_table(
-            shown.drop(columns="lost" if not any(lost) else []).rename(
-                columns={"p": "corrected p", "lost": ""}
-            )
+        notes = [
+            f"{row.lost} samples lost their score" if row.lost else "it had no score" * pd.isna(row.before)
+            for row in changes.itertuples()
+        ]
+        shown = changes.assign(lost=notes, p=changes["p"].mask(list(map(bool, notes))))
+        shown = shown.sort_values("change", ascending=False, kind="stable").drop(
+            columns=[] if any(notes) else "lost"
         )
+        show_table(shown.rename(columns={"p": "corrected p", "lost": ""}))
     counts = ", ".join(f"{count} {change}" for change, count in changes["change"].value_counts().items())
     console.print(f"Of {len(difference.cells)} cells: {counts or 'no significant change'}.", highlight=False)
 
