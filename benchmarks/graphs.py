@@ -1,7 +1,6 @@
 """Times Integrated Gradients on 500 molecules against PyTorch Geometric's Captum explainer."""
 
 import argparse
-import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from torch_geometric.data import Batch
 from torch_geometric.explain import CaptumExplainer, Explainer
 
 import xaibench
-from benchmarks.speed import heading, row, seconds
+from benchmarks.timing import heading, in_turn, row, seconds
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.harness.environment import hardware
 from xaibench.modalities.graph.molecule_sets import benzene
@@ -91,8 +90,7 @@ def main() -> None:
         works = [peer, partial(peer, best), partial(explain, graphs, 1)]
         pairs = zip(works[2](), works[1](), strict=True)
         error = max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
-        rounds = [list(map(seconds, works)) for _ in range(options.repeats)]
-        alone, batched, ours = map(statistics.median, zip(*rounds, strict=True))
+        alone, batched, ours = in_turn(works, options.repeats)
         times = f"{alone:.3g}", f"{batched:.3g} ({best})", f"{ours:.3g}"
         row(
             name,

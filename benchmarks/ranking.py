@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.speed import heading, row
+from benchmarks.timing import heading, row
 from xaibench import Column
 from xaibench.harness.looks import look_sizes
 from xaibench.harness.ranking import ranks

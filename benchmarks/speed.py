@@ -2,63 +2,26 @@
 
 import argparse
 import os
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
+from torch import Tensor
 
 import xaibench
 from benchmarks import peers
+from benchmarks.timing import best_chunk, best_rate, forward_flops, heading, in_turn, row, seconds
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.harness.environment import hardware
-from xaibench.kernels.affine import Convolution, channels_last
 from xaibench.kernels.replay import CALLS_BEFORE_CAPTURE
 
 STEPS = 32
 HEADINGS = [
     "Work", "Model", "Peer, best chunk", "Peer, default", "xaibench", "Ratio", "Ratio in float32", "Worst L2",
-    "Floor", "Set-up", "Repaid after",
+    "Share of the floor", "Set-up", "Repaid after",
 ]  # fmt: skip
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|" + "---|" * len(cells))
-
-
-def seconds(work: Callable[[], object]) -> float:
-    synchronise = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
-    synchronise()
-    started = time.perf_counter()
-    work()
-    synchronise()
-    return time.perf_counter() - started
-
-
-def best_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """FLOP/s of a convolution that suits the hardware."""
-    x = channels_last(
-        torch.randn(256 if device.type == "cuda" else 4, 256, 28, 28, device=device, dtype=dtype)
-    )
-    layer = Convolution(torch.randn(256, 256, 3, 3).to(x), None, [1, 1], [1, 1], [1, 1], 1)
-    return 2 * x.numel() * 256 * 9 / min(seconds(lambda: layer(x)) for _ in range(50))
-
-
-def forward_flops(model: nn.Module, x: Tensor) -> int:
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        model(x[:1])
-    return counter.get_total_flops()
 
 
 def race(
@@ -71,10 +34,7 @@ def race(
 ) -> dict[str, float]:
     """Seconds per sample of each contestant, our set-up time, and our worst distance from the peer."""
     peer(x[:1], target[:1], chunk=4)
-    chunks = (64, 128, 256) if x.is_cuda else (1, 2, 4, 8)
-    chunk = min(
-        chunks, key=lambda chunk: min(seconds(partial(peer, x, target, chunk=chunk)) for _ in range(2))
-    )
+    chunk = best_chunk(partial(peer, x, target), (64, 128, 256) if x.is_cuda else (1, 2, 4, 8))
     default = seconds(partial(peer, x, target, chunk=default_chunk)) / len(x)
 
     explainers = {}
@@ -92,8 +52,9 @@ def race(
         for name in explainers:
             works[name]()
     maps = {name: work() for name, work in works.items()}
-    rounds = [{name: seconds(work) / len(x) for name, work in works.items()} for _ in range(repeats)]
-    medians = {name: statistics.median(times[name] for times in rounds) for name in works}
+    medians = {
+        name: time / len(x) for name, time in zip(works, in_turn(works.values(), repeats), strict=True)
+    }
     error = max(float(peers.relative_l2(maps[name], maps["peer"]).max()) for name in explainers)
     return {**medians, "chunk": chunk, "default": default, "setup": setup, "error": error}
 
@@ -109,11 +70,11 @@ def print_row(work: str, architecture: str, figures: dict[str, float], floor: fl
         f"{peer / ours:.2f}x",
         f"{peer / figures['float32']:.2f}x",
         f"{figures['error']:.2%}",
-        f"{floor * 1e3:.4g} ms",
+        f"{floor / ours:.0%}",
         f"{figures['setup']:.1f} s",
         f"{figures['setup'] / (peer - ours):.0f} images" if peer > ours else "never",
     ]
-    print("|", " | ".join(cells), "|", flush=True)
+    row(*cells)
 
 
 def compare_on(
@@ -160,8 +121,8 @@ def main() -> int:
     print(
         f"{hardware(device)}; torch {torch.__version__}; convolutions at best {exact_rate / 1e9:.0f} GFLOP/s"
     )
-    print(f"in float32 and {fast_rate / 1e9:.0f} in bfloat16. Times are per image.\n")
-    print("|", " | ".join(HEADINGS), "|\n|" + "---|" * len(HEADINGS))
+    print(f"in float32 and {fast_rate / 1e9:.0f} in bfloat16. Times are per image.")
+    heading(*HEADINGS)
 
     agreed = [
         compare_on(architecture, options, device, exact_rate, max(exact_rate, fast_rate))

@@ -1,7 +1,6 @@
 """Times methods on tables against shap and Captum, for the same model, baseline and number of model calls."""
 
 import argparse
-import statistics
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,7 +18,7 @@ from torch import nn
 
 import xaibench
 from benchmarks.peers import captum_ig
-from benchmarks.speed import heading, row, seconds
+from benchmarks.timing import heading, in_turn, row, seconds
 from xaibench.harness.environment import hardware
 
 Work = tuple[str, str, Callable[[], Any], Callable[[], Any], Callable[[], Any] | None]
@@ -116,8 +115,7 @@ def main() -> None:
                 errors = (
                     [distance(side, exact()) for side in (theirs, own)] if exact else [distance(own, theirs)]
                 )
-                rounds = [(seconds(peer), seconds(ours)) for _ in range(options.repeats)]
-                slow, fast = map(statistics.median, zip(*rounds, strict=True))
+                slow, fast = in_turn([peer, ours], options.repeats)
                 times = f"{1000 * slow:.3g}", f"{1000 * fast:.3g}", f"{slow / fast:.1f}x"
                 row(work, model, str(count), *times, " / ".join(f"{error:.2%}" for error in errors))
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import xaibench
 from benchmarks.references import best_erasure, erasure_reward, objective, sigma_by_adam
-from benchmarks.speed import heading, row, seconds
+from benchmarks.timing import heading, in_turn, row, seconds
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.hidden import HiddenState
 from xaibench.core.registry import REGISTRY
@@ -78,8 +78,7 @@ def against_captum(model: Any, tokenizer: Any, repeats: int) -> None:
             }
             works[precision] = partial(xaibench.Explainer(model, method, **options), texts, 1)
         maps = {name: work() for name, work in works.items()}
-        rounds = [{name: seconds(work) / len(texts) for name, work in works.items()} for _ in range(repeats)]
-        theirs, mixed, exact = (statistics.median(times[name] for times in rounds) for name in works)
+        theirs, mixed, exact = (time / len(texts) for time in in_turn(works.values(), repeats))
         pairs = zip(maps["mixed"], maps["peer"], strict=True)
         error = max(float((ours.scores - peers).norm() / peers.norm()) for ours, peers in pairs)
         tokens = round(statistics.mean(map(len, maps["peer"])))

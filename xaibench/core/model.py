@@ -139,9 +139,7 @@ class Model:
         first = next(iter(self._prepared.values()), None) if ragged else None
         if self._original:
             twin, anatomy = self._original.prepare(batch)
-            engine = Engine(
-                self.module, twin.x, twin.context, twin.chunk, "mixed" if twin.mixed else "float32", twin
-            )
+            engine = Engine(self.module, twin.x, twin.context, twin.chunk, twin.precision, twin)
         else:
             x, context = batch.x[[0]], take(batch.context, [0])
             anatomy = first[1] if first else self._examine(x, context, batch.lengths)

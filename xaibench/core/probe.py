@@ -47,7 +47,8 @@ class Probe:
         """Explain `target`, by default the predicted class."""
         if target is not None:
             return cls(model, batch, target, seed, others=others)
-        logits = model.prepare(batch)[0].logits(batch.x, batch.context)
+        engine = model.prepare(batch)[0]
+        logits = engine.shrinking(partial(engine.logits, batch.x, batch.context))
         probe = cls(model, batch, logits.argmax(1), seed, others=others)
         probe._remember_rivals(logits)
         return probe
@@ -238,7 +239,8 @@ class Probe:
         self.memo.update(zip([("rival", sample) for sample in self.batch.ids], rivals, strict=True))
 
     def _logits(self, rows: Tensor, keep: Tensor) -> Tensor:
-        return self.engine.logits(*self.batch.modality.remove(self.batch, rows, keep, self.classes[rows]))
+        masked = self.batch.modality.remove(self.batch, rows, keep, self.classes[rows])
+        return self.engine.rough_logits(*masked)
 
     def _answer(self, keep: Tensor, indices: Tensor) -> Tensor:
         rows, masks = indices // keep.shape[1], indices % keep.shape[1]

@@ -26,7 +26,9 @@ def promised_totals(method: Choice, probe: Probe) -> list[float]:
     if not method.entry.perturbs:  # it measures against the baseline, whatever the fill
         probe = probe.filled("baseline")
     everything = probe.batch.present[:, None]
-    logit = probe.masked(everything)[:, 0].double()
+    # A gradient's forward pass is exact even where masked inputs run in bfloat16.
+    exact = probe.engine.rough_forward and not method.entry.perturbs
+    logit = (probe.logit() if exact else probe.masked(everything)[:, 0]).double()
     if promise.total == "logit":
         return logit.tolist()
     if method.entry.wants("background"):
@@ -36,7 +38,7 @@ def promised_totals(method: Choice, probe: Probe) -> list[float]:
             lambda one: one.logits_at(one.batch.replaced_by(background)).mean(0, True)
         )[:, 0]
     else:
-        reference = probe.masked(~everything)[:, 0]
+        reference = probe.logit(probe.baseline) if exact else probe.masked(~everything)[:, 0]
     return (logit - reference).tolist()
 
 

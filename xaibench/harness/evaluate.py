@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -67,19 +68,23 @@ def _call(method: Choice, probe: Probe) -> Tensor:
         if probe.background is None:
             raise NotApplicable("it needs other samples of the data, as `background`")
         requested["background"] = probe.background.clone()
-    try:
-        with seeded(probe.seeds("global")[0]):
-            result = method.entry.function(probe, **requested, **method.parameters)
-    except BaseException:
-        probe.model.take_back(method.label)
-        raise
+
+    def attempt() -> Any:
+        try:
+            with seeded(probe.seeds("global")[0]):
+                return method.entry.function(replace(probe), **requested, **method.parameters)
+        except BaseException:
+            probe.model.take_back(method.label)
+            raise
+
+    result = probe.engine.shrinking(attempt)
     if result is None:
         raise ValueError(f"{method.label} returns nothing")
     return torch.as_tensor(result)
 
 
 def explain(method: Choice, probe: Probe) -> list[Explanation]:
-    probe = replace(probe, notes={})
+    probe = replace(probe, notes={"masked_precision": "bfloat16"} if probe.engine.rough_forward else {})
     dense, scores = _attribute(method, probe)
     own = [row[:count] for row, count in zip(scores, probe.batch.counts.tolist(), strict=True)]
     totals = zip(
@@ -108,7 +113,8 @@ def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Exp
         constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
     requested = {"explain": _explainer(method, fill)} if metric.entry.wants("explain") else {}
     with seeded(probe.seeds("global")[0]):
-        result = metric.entry.function(with_own_fill(probe, metric), scores, **requested, **metric.parameters)
+        work = partial(metric.entry.function, with_own_fill(probe, metric), scores, **requested)
+        result = probe.engine.shrinking(partial(work, **metric.parameters))
     columns = list(metric.entry.columns)
     results = result if isinstance(result, Mapping) else {columns[0]: result}
     if set(results) != set(columns):

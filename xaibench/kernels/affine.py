@@ -97,9 +97,16 @@ class Convolution(Affine):
         if not (self._on_onednn and a.ndim == 4):
             geometry = (self.stride, self.padding, self.dilation, False, [0], self.groups)
             return torch.convolution(a, self.weight, self.bias, *geometry)
-        layout = (self.padding, self.stride, self.dilation, self.groups)
-        weight = self._pack(onednn._reorder_convolution_weight, layout, a.shape)
-        return onednn._convolution_pointwise(a, weight, self.bias, *layout, "none", [], "")
+        return onednn._convolution_pointwise(a, *self._operands(a), "none", [], "")
+
+    def rectified(self, a: Tensor, skip: Tensor | None) -> Tensor:
+        """relu(self(a) + skip), before the result leaves the processor's registers."""
+        if not (self._on_onednn and a.ndim == 4 and (skip is None or skip.dtype == a.dtype)):
+            return (self(a) if skip is None else self(a).add_(skip)).relu_()
+        a, fused = channels_last(a), onednn._convolution_pointwise
+        if skip is None:
+            return fused(a, *self._operands(a), "relu", [], "")
+        return fused.binary(a, channels_last(skip), *self._operands(a), "add", 1.0, "relu", [], None)
 
     def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
         s = channels_last(s)
@@ -117,6 +124,10 @@ class Convolution(Affine):
     @property
     def _is_pointwise(self) -> bool:
         return self.weight.shape[2:] == (1, 1) and self.groups == 1 and not any(self.padding)
+
+    def _operands(self, a: Tensor) -> tuple[Any, ...]:
+        layout = (self.padding, self.stride, self.dilation, self.groups)
+        return self._pack(onednn._reorder_convolution_weight, layout, a.shape), self.bias, *layout
 
     def _pack(self, reorder: Callable[..., Tensor], layout: tuple[Any, ...], shape: torch.Size) -> Tensor:
         """oneDNN repacks plain weights on every call, which costs as much as a small batch does."""

@@ -1,6 +1,9 @@
 """Cutting work into chunks that suit the device."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 
 import torch
@@ -11,15 +14,27 @@ from torch import Tensor
 CPU_ACTIVATION_BYTES = 14 * 2**20
 GPU_MEMORY_SHARE = 0.2
 MOST_ROWS = 1024
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's names
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Or glibc returns a chunk's activations to the system, and the next chunk faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 512 * 2**20)
 
 
 def chunk_size(device: torch.device, largest: float, total: float, fewest: int = 2) -> int:
     """Rows per model call, from one row's largest activation and all its activations, in bytes.
 
-    A formula and not a timing, so that the same machine always does the same arithmetic.
+    A formula and not a timing, so that the same machine does the same arithmetic, unless its GPU is crowded.
     """
     if device.type == "cuda":
-        rows = GPU_MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory / total
+        free, whole = torch.cuda.mem_get_info(device)
+        free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        rows = min(GPU_MEMORY_SHARE * whole, free / 2) / total
     else:
         rows = max(fewest, CPU_ACTIVATION_BYTES / largest)
     return 1 << (int(min(max(rows, 1), MOST_ROWS)).bit_length() - 1)

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from xaibench.errors import NotApplicable, describe
 from xaibench.kernels.affine import Affine
-from xaibench.kernels.blocks import slices, take
+from xaibench.kernels.binding import bind
+from xaibench.kernels.blocks import keep_freed_memory, slices, take
 from xaibench.kernels.capture import Context, Trace
 from xaibench.kernels.expand import expanded, unrolls
 from xaibench.kernels.gradient import backpropagate, gradient_rules
@@ -19,14 +20,16 @@ from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
 from xaibench.kernels.lrp import Lrp
 from xaibench.kernels.program import Program
 from xaibench.kernels.replay import Replay
+from xaibench.kernels.rough import in_bfloat16
 
 T = TypeVar("T")
-Precision = Literal["mixed", "float32"]
+Precision = Literal["mixed", "float32", "bf16"]
 Integrator = Callable[..., Tensor]
 """`integrate(baseline, x, context, target, quadrature rule, chunk)`: the mean gradient along the path."""
 
 # The largest relative L2 distance from the plain result, on the example, at which a path is used.
 LOGIT_TOLERANCE = 1e-3
+ROUGH_LOGIT_TOLERANCE = 5e-2
 GRADIENT_TOLERANCE = 5e-3
 IG_TOLERANCE = 8e-3
 LRP_TOLERANCE = 1e-2
@@ -46,7 +49,10 @@ class Engine:
     ) -> None:
         """`x` is one sample to check paths on. The `tracer` may be a twin, which differs only in weights."""
         self.module, self.x, self.context, self.chunk, self._tracer = module, x, context, chunk, tracer
-        self.mixed = precision == "mixed" and x.dtype == torch.float32 and _has_fast_bfloat16(x.device)
+        self.mixed = precision != "float32" and x.dtype == torch.float32 and _has_fast_bfloat16(x.device)
+        self.precision: Precision = precision if self.mixed else "float32"
+        if x.is_cpu:
+            keep_freed_memory()
         self.used: dict[Hashable, float] = {}  # seconds that each prepared part asked for took to build
         self._prepared: dict[Hashable, tuple[Any, float]] = {}
         with torch.no_grad():
@@ -60,7 +66,7 @@ class Engine:
     def adopt(self, other: "Engine") -> None:
         """Share all that is prepared with an engine for another length, if its program holds for this one."""
         program = other._program_if_any()
-        if program and _agree(partial(program.forward, self.x, self.context), self._logits, LOGIT_TOLERANCE):
+        if program and self._reproduces(program):
             self._prepared = other._prepared
 
     def logits(self, x: Tensor, context: Context) -> Tensor:
@@ -69,6 +75,32 @@ class Engine:
             return self.in_chunks(
                 self.replayed("logits", program.forward) if program else self.module, x, context
             )
+
+    def rough_logits(self, x: Tensor, context: Context) -> Tensor:
+        """In bfloat16, if the user chose that and the model bears it."""
+        forward = self.rough_forward
+        with torch.no_grad():
+            return self.in_chunks(forward, x, context) if forward else self.logits(x, context)
+
+    @property
+    def rough_forward(self) -> Callable[..., Tensor] | None:
+        def checked(program: Program) -> Callable[..., Tensor] | None:
+            forward = in_bfloat16(program)
+            agrees = _agree(partial(forward, self.x, self.context), self._logits, ROUGH_LOGIT_TOLERANCE)
+            return Replay(forward) if agrees else None
+
+        program = self._program_if_any() if self.precision == "bf16" else None
+        return self.once("bf16", partial(checked, program)) if program else None
+
+    def shrinking(self, work: Callable[[], T]) -> T:
+        """Do it again with chunks of half the size whenever the device runs out of memory."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if self.chunk == 1:
+                    raise
+                self.chunk //= 2
 
     def gradient(self, x: Tensor, context: Context, target: Tensor) -> Tensor:
         program = self._program_if_any()
@@ -114,7 +146,8 @@ class Engine:
 
     def _program_if_any(self) -> Program | None:
         try:
-            return self.program()
+            program = self.program()
+            return self.once("fused", lambda: program.fused if self._reproduces(program.fused) else program)
         except NotApplicable:
             return None
 
@@ -145,13 +178,16 @@ class Engine:
 
     def _checked_program(self, trace: Trace) -> Program:
         try:
-            program = Program(trace, self.module)
+            program = Program(trace, bind(trace, self.module))
             logits = program.forward(self.x, self.context)
         except Exception as error:
             raise NotApplicable(f"the model's captured graph does not run ({describe(error)})") from error
         if not _agree(lambda: logits, self._logits, LOGIT_TOLERANCE):
             raise NotApplicable("the model's captured graph gives other logits: is its forward pass random?")
         return program
+
+    def _reproduces(self, program: Program) -> bool:
+        return _agree(partial(program.forward, self.x, self.context), self._logits, LOGIT_TOLERANCE)
 
     def _checked_gradient(self, program: Program | None) -> Gradient:
         if program:
@@ -206,7 +242,7 @@ def _unless_overflow(fast: Integrator, exact: Integrator) -> Integrator:
 
 
 def _tuned_integrator(program: Program, dtype: torch.dtype, scale: float) -> Integrator:
-    readers = [step for step in program.steps if program.trace.x in step.reads]
+    readers = [step for step in program.steps if program.trace.x in step.reads and not step.counts_rows]
     layer = readers[0].op if len(readers) == 1 and isinstance(readers[0].op, Affine) else None
     start = readers[0].node if layer else None
     gradient = Replay(

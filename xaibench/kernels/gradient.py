@@ -15,6 +15,7 @@ from torch import Tensor, fx
 from xaibench.errors import NotApplicable
 from xaibench.kernels.affine import Affine
 from xaibench.kernels.capture import Context, aten
+from xaibench.kernels.fusion import Rectified
 from xaibench.kernels.program import Backward, Program, Rule, Watcher
 from xaibench.kernels.step import Step
 
@@ -63,6 +64,8 @@ def rectifier_rules(program: Program, dtype: torch.dtype, only_active: bool) -> 
 def gradient_rule(step: Step, dtype: torch.dtype) -> Rule:
     if isinstance(step.op, Affine):
         return _affine(step.op.using(step.op.weight, None, dtype))
+    if isinstance(step.op, Rectified):
+        return _rectified(step.op.layer.using(step.op.layer.weight, None, dtype), _relu(dtype))
     if step.kind == aten.relu:
         return _relu(dtype)
     if step.kind == aten.max_pool2d:
@@ -98,6 +101,19 @@ def _affine(layer: Affine) -> Rule:
     def rule(operation: Operation, a: Tensor) -> tuple[Tensor, Backward]:
         shape = a.shape
         return operation(a), lambda gradient: (layer.transpose(gradient, shape),)
+
+    return rule
+
+
+def _rectified(layer: Affine, relu: Rule) -> Rule:
+    def rule(operation: Operation, a: Tensor, *skip: Tensor) -> tuple[Tensor, Backward]:
+        (result, through_relu), shape, skips = relu(lambda z: operation(z, *skip), a), a.shape, len(skip)
+
+        def backward(gradient: Tensor) -> tuple[Tensor, ...]:
+            (passed,) = through_relu(gradient)
+            return layer.transpose(passed, shape), *[passed] * skips
+
+        return result, backward
 
     return rule
 

@@ -45,10 +45,10 @@ def path_gradient(
             path = torch.lerp(start[rows], end[rows], points[steps])
             if (count := len(path)) not in repeated:
                 repeated[count] = {name: tile(v, count) for name, v in own.items()}, tile(target[rows], count)
-            gradients = gradient(path.flatten(0, 1), *repeated[count]).to(end.dtype).unflatten(0, (count, -1))
+            gradients = gradient(path.flatten(0, 1), *repeated[count]).unflatten(0, (count, -1))
             if end.is_cpu and path[0].numel() > FUSED_ABOVE:
                 for part, weight in zip(gradients, rule[1, steps].tolist(), strict=True):
-                    total[rows].add_(part, alpha=weight)
+                    total[rows].add_(part.to(end.dtype), alpha=weight)
             else:
                 total[rows] += (gradients * weights[steps]).sum(0)
     return total

@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from xaibench.kernels import operations as ops
 from xaibench.kernels.affine import Affine
-from xaibench.kernels.binding import bind
 from xaibench.kernels.capture import Context, Trace, aten
+from xaibench.kernels.fusion import fuse
 from xaibench.kernels.step import Step
 
 Backward = Callable[[Any], tuple[Any, ...]]
@@ -26,8 +26,8 @@ Watcher = Callable[[Step, Mapping[fx.Node, Any]], None]
 
 
 class Program:
-    def __init__(self, trace: Trace, module: nn.Module) -> None:
-        self.trace, self.steps = trace, bind(trace, module)
+    def __init__(self, trace: Trace, steps: list[Step]) -> None:
+        self.trace, self.steps = trace, steps
         self._readers: dict[fx.Node, list[Step]] = {trace.x: []}
         for step in self.steps:
             if step.kind not in ops.BLANKS and _holds_floats(step.node):
@@ -44,6 +44,11 @@ class Program:
         _reuse_memory(self.steps)
         self._varying = ops.dependents(trace.operations, trace.x)
         self._last: tuple[Context | None, dict[Step, Any]] = None, {}
+
+    @cached_property
+    def fused(self) -> "Program":
+        """The same function in fewer steps, for its logits and its plain gradient."""
+        return Program(self.trace, fuse(self.steps, self.trace.x, self.trace.output))
 
     @property
     def is_mirrored(self) -> bool:
@@ -99,7 +104,7 @@ class Program:
         self, start: fx.Node, x: Tensor, context: Context, rules: Mapping[Step, Rule], end: fx.Node
     ) -> tuple[Tensor, list[tuple[Step, Backward]]]:
         values: dict[fx.Node, Any] = {node: context[name] for name, node in self.trace.context.items()}
-        values[start] = x
+        values[start] = values[self.trace.x] = x  # after a later start, the input is read only for its length
         # What depends on the context alone, such as a graph's normalised edges, is kept while that stays.
         if context is not self._last[0]:
             self._last = context, {}

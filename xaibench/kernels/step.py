@@ -57,6 +57,10 @@ class Step:
         return list(dict.fromkeys(a for a in tree_leaves((self.args, self.kwargs)) if isinstance(a, fx.Node)))
 
     @property
+    def counts_rows(self) -> bool:
+        return self.kind == aten.sym_size and self.args[1] == 0
+
+    @property
     def is_plain_sum(self) -> bool:
         """a + b for two tensors of one shape, as in a skip connection."""
         shapes = {str(node.meta["val"].shape) for node in self.inputs} if self.kind == aten.add else set()

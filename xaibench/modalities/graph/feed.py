@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from xaibench.core.logits import Feed, scores_in
 from xaibench.errors import InputError, NotApplicable
+from xaibench.kernels.binding import bind
 from xaibench.kernels.blocks import take
 from xaibench.kernels.capture import Context, Trace
 from xaibench.kernels.program import Program
@@ -72,7 +73,7 @@ class GraphFeed(Feed):
     def trace(self, module: nn.Module, x: Tensor, context: Context, ragged: bool) -> Trace:
         trace = record(module, self.examples)
         try:
-            program = Program(trace, module)
+            program = Program(trace, bind(trace, module))
             holds = all(rows_agree(program.forward(*trial), module(*trial)) for trial in self.trials)
         except (RuntimeError, IndexError):
             holds = False

@@ -1,0 +1,93 @@
+"""Measures what the harness adds to a suite's run, and how time and memory grow with the work."""
+
+import argparse
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr
+from functools import partial
+from io import StringIO
+from multiprocessing import get_context
+from typing import Any
+
+import timm
+import torch
+
+import xaibench
+from benchmarks.timing import heading, row, seconds
+from xaibench.harness import evaluate, plan, sweep
+
+
+def alone(work: Callable[[], Any]) -> tuple[Any, float]:
+    """Its result in a new process, and that process's peak memory in MiB."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_with_peak, work).result()
+
+
+def _with_peak(work: Callable[[], Any]) -> tuple[Any, float]:
+    with redirect_stderr(StringIO()):
+        return work(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def run(suite: str, out: str, **options: Any) -> tuple[float, float]:
+    """Seconds in all, and in methods, metrics and the loading or training of models."""
+    useful, depth = 0.0, 0
+
+    def clocked(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        nonlocal useful, depth
+        depth, started = depth + 1, time.perf_counter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            depth -= 1
+            useful += (time.perf_counter() - started) * (depth == 0)
+
+    for module, name in ((evaluate, "_call"), (sweep, "measure"), (plan, "load_classifier")):
+        setattr(module, name, partial(clocked, getattr(module, name)))
+    return seconds(partial(xaibench.run, suite, out=out, **options)), useful
+
+
+def explain(method: str, **parameters: Any) -> float:
+    model = timm.create_model("resnet18").eval()
+    explainer = xaibench.Explainer(model, method, features="patch:8", **parameters)
+    return seconds(partial(explainer, torch.randn(1, 3, 96, 96)))
+
+
+def overhead(suites: list[str], keep: str | None) -> None:
+    heading("Suite", "Seconds", "Harness", "Unchanged rerun")
+    for suite in suites:
+        with tempfile.TemporaryDirectory() as temporary:
+            (total, useful), (again, _) = (alone(partial(run, suite, keep or temporary))[0] for _ in range(2))
+        row(suite, f"{total:.0f}", f"{1 - useful / total:.0%}", f"{again:.1f} s, {again / total:.1%}")
+
+
+def growth() -> None:
+    heading("Work", "Seconds", "Peak MiB")
+    options = {"methods": "ig,lrp", "metrics": "fidelity", "datasets": "planted_cue", "models": "convnet"}
+    with tempfile.TemporaryDirectory() as out:
+        alone(partial(run, "truth", out, samples=1, track=False, **options))  # trains the model
+        for samples in (50, 500):
+            with tempfile.TemporaryDirectory() as out:
+                (spent, _), peak = alone(partial(run, "truth", out, samples=samples, track=False, **options))
+            row(f"ig, lrp and fidelity on {samples} images", f"{spent:.3g}", f"{peak:.0f}")
+    for method, name, sizes in (("ig", "steps", (32, 1000)), ("lime", "samples", (1000, 10_000))):
+        for size in sizes:
+            spent, peak = alone(partial(explain, method, **{name: size}))
+            row(f"{method}, {size:,} {name}", f"{spent:.3g}", f"{peak:.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", default="imagenet,tabular,benzene")
+    parser.add_argument("--out", help="a new folder, to keep the suites' results")
+    parser.add_argument("--growth", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
+    overhead(list(filter(None, options.suites.split(","))), options.out)
+    if options.growth:
+        growth()
+
+
+if __name__ == "__main__":
+    main()
