@@ -22,6 +22,8 @@ lint: $(VENV)/.installed-dev
 
 speed: $(VENV)/.installed-dev
 	@$(BIN)/python -m benchmarks.speed $(if $(data),--data "$(data)") $(args)
+	@$(BIN)/python -m benchmarks.perturbation $(if $(data),--data "$(data)")
+	@$(BIN)/python -m benchmarks.evaluation $(if $(data),--data "$(data)")
 	@$(BIN)/python -m benchmarks.text --parts captum
 	@$(BIN)/python -m benchmarks.graphs
 	@$(BIN)/python -m benchmarks.tables

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,19 @@ from benchmarks import peers
 from benchmarks.timing import best_chunk, best_rate, forward_flops, heading, in_turn, row
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.harness.environment import hardware
+from xaibench.metrics.salient import gini
 
 STEPS, SUBSETS, IG_STEPS = 16, 32, 32
 METHODS = ["saliency", "input_x_gradient", "guided_backprop", "gradcam", "ig", "lrp"]
-METRICS = ["fidelity", "faithfulness_correlation", "sparsity"]
+METRICS = ["fidelity", "faithfulness_correlation", "gini"]
 MOST_DIFFERENCE = 0.02
 Scores = dict[tuple[str, str], float]
+
+
+@xaibench.metric("gini", direction="higher")
+def gini_alone(probe: xaibench.Probe, scores: Tensor) -> Tensor:
+    """`sparsity` would also explain the runner-up class, which the peers do not."""
+    return gini(scores, probe.batch.counts)
 
 
 def glued_maps(model: nn.Module, x: Tensor, target: Tensor, chunk: int) -> dict[str, Tensor]:
@@ -85,21 +93,37 @@ def main() -> int:
     parser.add_argument("--device")
     options = parser.parse_args()
     device = choose_device(options.device)
+    warnings.simplefilter("ignore")
     original, model = (m.to(device) for m in peers.model_pair(options.model, not options.random_weights))
     x = peers.real_images(original, options.images, options.data).to(device)
     forward = torch.no_grad()(lambda chunk: [model(part) for part in x.repeat(4, 1, 1, 1).split(chunk)])
     chunk = best_chunk(forward, (64, 128, 256) if x.is_cuda else (2, 4, 8))
     found: dict[str, Scores] = {}
     works = {"peer": partial(glued, model, x, chunk), "ours": partial(ours, model, x)}
-    theirs, own = in_turn(
+    works["bf16"] = partial(ours, model, x, precision="bf16")
+    theirs, own, rough = in_turn(
         [lambda side=side: found.update({side: works[side]()}) for side in works], options.repeats
     )
     difference = {cell: abs(found["ours"][cell] - value) for cell, value in found["peer"].items()}
     passes = len(METHODS) * 2 * (STEPS - 1) + SUBSETS + 2 * IG_STEPS
     floor = len(x) * passes * forward_flops(model, x) / best_rate(device)
     print(f"{hardware(device)}; torch {torch.__version__}. Seconds per image, with all set-up.")
-    heading("Model", "Images", "Glued", "xaibench", "Ratio", "Share of the floor", "Largest difference")
-    times = f"{theirs / len(x):.3g} ({chunk})", f"{own / len(x):.3g}", f"{theirs / own:.2f}x"
+    heading(
+        "Model",
+        "Images",
+        "Glued",
+        "xaibench",
+        "Ratio",
+        "Ratio with bf16",
+        "Share of the floor",
+        "Largest difference",
+    )
+    times = (
+        f"{theirs / len(x):.3g} ({chunk})",
+        f"{own / len(x):.3g}",
+        f"{theirs / own:.2f}x",
+        f"{theirs / rough:.2f}x",
+    )
     worst = max(difference, key=difference.__getitem__)
     row(options.model, len(x), *times, f"{floor / own:.0%}", f"{difference[worst]:.4f} ({', '.join(worst)})")
     return int(difference[worst] > MOST_DIFFERENCE)

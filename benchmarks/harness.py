@@ -63,15 +63,13 @@ def overhead(suites: list[str], keep: str | None) -> None:
         row(suite, f"{total:.0f}", f"{1 - useful / total:.0%}", f"{again:.1f} s, {again / total:.1%}")
 
 
-def growth() -> None:
+def growth(data: str | None) -> None:
     heading("Work", "Seconds", "Peak MiB")
-    options = {"methods": "ig,lrp", "metrics": "fidelity", "datasets": "planted_cue", "models": "convnet"}
-    with tempfile.TemporaryDirectory() as out:
-        alone(partial(run, "truth", out, samples=1, track=False, **options))  # trains the model
-        for samples in (50, 500):
-            with tempfile.TemporaryDirectory() as out:
-                (spent, _), peak = alone(partial(run, "truth", out, samples=samples, track=False, **options))
-            row(f"ig, lrp and fidelity on {samples} images", f"{spent:.3g}", f"{peak:.0f}")
+    options = {"methods": "lrp,gradcam", "metrics": [{"name": "fidelity", "steps": 2}], "track": False}
+    for samples in (20, 200) if data else ():
+        with tempfile.TemporaryDirectory() as out:
+            (spent, _), peak = alone(partial(run, "imagenet", out, data=data, samples=samples, **options))
+        row(f"lrp, gradcam and fidelity on {samples} images", f"{spent:.3g}", f"{peak:.0f}")
     for method, name, sizes in (("ig", "steps", (32, 1000)), ("lime", "samples", (1000, 10_000))):
         for size in sizes:
             spent, peak = alone(partial(explain, method, **{name: size}))
@@ -82,11 +80,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", default="imagenet,tabular,benzene")
     parser.add_argument("--out", help="a new folder, to keep the suites' results")
-    parser.add_argument("--growth", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--data", help="holds imagenet/, with 200 images or more")
     options = parser.parse_args()
     overhead(list(filter(None, options.suites.split(","))), options.out)
-    if options.growth:
-        growth()
+    growth(options.data)
 
 
 if __name__ == "__main__":

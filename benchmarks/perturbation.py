@@ -83,13 +83,20 @@ def methods(architecture: str, options: argparse.Namespace, device: torch.device
     for name, passes in (("lime", SAMPLES), ("shap_kernel", SAMPLES + 2), ("occlusion", stock.count + 1)):
         peer: Callable[..., np.ndarray] = getattr(stock, name)
         settings = {} if name == "occlusion" else {"samples": SAMPLES}
-        explainer = xaibench.Explainer(model, name, features=f"patch:{PATCH}", device=device, **settings)
-        ours = partial(explainer, x, stock.target)
+        explainer = partial(
+            xaibench.Explainer, model, name, features=f"patch:{PATCH}", device=device, **settings
+        )
+        ours, rough = (partial(explainer(precision=own), x, stock.target) for own in ("mixed", "bf16"))
         chunk = best_chunk(peer, (32, 64, 256) if x.is_cuda else (2, 4, 8), tries=1)
-        distances.append(float(peers.relative_l2(stock.probe.pool(ours()), x.new_tensor(peer(chunk))[None])))
-        theirs, own = in_turn([partial(peer, chunk), ours], options.repeats)
+        expected = x.new_tensor(peer(chunk))[None]
+        distance, rough_distance = (
+            float(peers.relative_l2(stock.probe.pool(f()), expected)) for f in (ours, rough)
+        )
+        distances.append(distance)
+        theirs, own, fast = in_turn([partial(peer, chunk), ours, rough], options.repeats)
         times = f"{theirs:.3g} s ({chunk})", f"{seconds(peer):.3g} s", f"{own:.3g} s", f"{theirs / own:.2f}x"
-        row(name, architecture, *times, f"{passes * one_pass / own:.0%}", f"{distances[-1]:.3%}")
+        with_bf16 = f"{theirs / fast:.2f}x, L2 {rough_distance:.1%}"
+        row(name, architecture, *times, f"{passes * one_pass / own:.0%}", f"{distance:.3%}", with_bf16)
     return distances
 
 
@@ -116,7 +123,7 @@ def road(options: argparse.Namespace, device: torch.device) -> list[float]:
         theirs, own = in_turn([peer, partial(impute, *inputs)], options.repeats)
         distances.append(float(peers.relative_l2(impute(*inputs).cpu(), found["peer"]).max()))
         times = f"{theirs:.3g} s", "", f"{own:.3g} s", f"{theirs / own:.2f}x"
-        row("ROAD", name, *times, "", f"{distances[-1]:.3%}")
+        row("ROAD", name, *times, "", f"{distances[-1]:.3%}", "")
     return distances
 
 
@@ -132,7 +139,15 @@ def main() -> int:
     device = choose_device(options.device)
     print(f"{hardware(device)}; torch {torch.__version__}. Times are per image.")
     heading(
-        "Work", "On", "Peer, best chunk", "Peer, default", "xaibench", "Ratio", "Share of the floor", "L2"
+        "Work",
+        "On",
+        "Peer, best chunk",
+        "Peer, default",
+        "xaibench",
+        "Ratio",
+        "Share of the floor",
+        "L2",
+        "With bf16",
     )
     names = filter(None, options.models.split(","))
     distances = [d for name in names for d in methods(name, options, device)] + road(options, device)

@@ -108,7 +108,7 @@ def compare_on(
 @exact_arithmetic()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", default="resnet18,resnet50", help=f"any of {','.join(peers.WEIGHTS)}")
+    parser.add_argument("--models", default=",".join(peers.WEIGHTS))
     parser.add_argument("--data", type=Path, default=os.environ.get("XAIBENCH_DATA"), help="holds imagenet/")
     parser.add_argument("--random-weights", action="store_true", help="for a machine without network")
     parser.add_argument("--weights", type=Path, help="a folder of state dicts, such as resnet18.pt, to use")

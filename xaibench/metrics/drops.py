@@ -73,12 +73,15 @@ def completeness(probe: Probe, scores: Tensor) -> Measure:
 
 def _sums_and_drops(probe: Probe, scores: Tensor, subsets: int, share: float) -> tuple[Tensor, Tensor]:
     """The subsets depend on the sample alone, so all methods and both metrics share their model calls."""
-    size, draws = budgets(probe, [share]).long(), []
-    for number in range(subsets):
-        noise = probe.noise(f"subset {number}").masked_fill(~probe.batch.present, 1)
-        draws.append(noise <= noise.topk(int(size.max()), largest=False).values.gather(1, size - 1))
-    sums = [(scores.double() * removed).sum(1) for removed in draws]
-    return torch.stack(sums, dim=1), _drops(probe, torch.stack(draws, dim=1))
+    key = "subsets", tuple(probe.batch.ids), probe.batch.setting, subsets, share
+    if key not in probe.memo:
+        size, draws = budgets(probe, [share]).long(), []
+        for number in range(subsets):
+            noise = probe.noise(f"subset {number}").masked_fill(~probe.batch.present, 1)
+            draws.append(noise <= noise.topk(int(size.max()), largest=False).values.gather(1, size - 1))
+        probe.memo[key] = torch.stack(draws, dim=1)
+    sums = [(scores.double() * removed).sum(1) for removed in probe.memo[key].unbind(1)]
+    return torch.stack(sums, dim=1), _drops(probe, probe.memo[key])
 
 
 def _drops(probe: Probe, removed: Tensor) -> Tensor:
