@@ -244,7 +244,7 @@ def test_deleting_a_node_takes_its_edges_too(kind):
 def test_many_graphs_and_masks_share_a_model_call():
     model, calls = graph_model("paper"), []
     probe = Caller.of(model).board([random_graph(5 + at, at) for at in range(20)])[0].probe(list(range(20)))
-    program = probe.engine.program()
+    program = probe.engine.program().fused
     program.forward = lambda x, context, run=program.forward: calls.append(len(x)) or run(x, context)
     probe.masked(torch.rand(20, 10, probe.batch.width) < 0.5)
     assert len(calls) == 1 and calls[0] > 150
