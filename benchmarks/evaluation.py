@@ -1,11 +1,8 @@
 """Times a whole evaluation against Captum, Zennit and Quantus glued together, and compares the scores."""
 
-import argparse
-import os
 import sys
 import warnings
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +13,7 @@ from torch import Tensor, nn
 
 import xaibench
 from benchmarks import peers
-from benchmarks.timing import best_chunk, best_rate, forward_flops, heading, in_turn, row
+from benchmarks.timing import best_chunk, best_rate, forward_flops, heading, image_parser, in_turn, row
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.harness.environment import hardware
 from xaibench.metrics.salient import gini
@@ -84,13 +81,9 @@ def ours(model: nn.Module, x: Tensor, **settings: Any) -> Scores:
 
 @exact_arithmetic()
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = image_parser(__doc__)
     parser.add_argument("--model", default="resnet18", choices=["resnet18", "resnet50"])
     parser.add_argument("--images", type=int, default=8)
-    parser.add_argument("--data", type=Path, default=os.environ.get("XAIBENCH_DATA"), help="holds imagenet/")
-    parser.add_argument("--random-weights", action="store_true", help="for a machine without network")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--device")
     options = parser.parse_args()
     device = choose_device(options.device)
     warnings.simplefilter("ignore")

@@ -3,11 +3,9 @@
 import argparse
 import contextlib
 import io
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import shap
@@ -18,7 +16,16 @@ from torch import Tensor, nn
 
 import xaibench
 from benchmarks import peers
-from benchmarks.timing import best_chunk, best_rate, forward_flops, heading, in_turn, row, seconds
+from benchmarks.timing import (
+    best_chunk,
+    best_rate,
+    forward_flops,
+    heading,
+    image_parser,
+    in_turn,
+    row,
+    seconds,
+)
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.seeds import seeded
 from xaibench.harness.caller import Caller
@@ -129,12 +136,8 @@ def road(options: argparse.Namespace, device: torch.device) -> list[float]:
 
 @exact_arithmetic()
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = image_parser(__doc__)
     parser.add_argument("--models", default="resnet18,resnet50", help=f"any of {','.join(peers.WEIGHTS)}")
-    parser.add_argument("--data", type=Path, default=os.environ.get("XAIBENCH_DATA"), help="holds imagenet/")
-    parser.add_argument("--random-weights", action="store_true", help="for a machine without network")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--device")
     options = parser.parse_args()
     device = choose_device(options.device)
     print(f"{hardware(device)}; torch {torch.__version__}. Times are per image.")

@@ -1,7 +1,6 @@
 """Times IG against Captum and LRP against Zennit, in turn in one process, and checks that the maps agree."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,16 @@ from torch import Tensor
 
 import xaibench
 from benchmarks import peers
-from benchmarks.timing import best_chunk, best_rate, forward_flops, heading, in_turn, row, seconds
+from benchmarks.timing import (
+    best_chunk,
+    best_rate,
+    forward_flops,
+    heading,
+    image_parser,
+    in_turn,
+    row,
+    seconds,
+)
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.harness.environment import hardware
 from xaibench.kernels.replay import CALLS_BEFORE_CAPTURE
@@ -64,7 +72,7 @@ def print_row(work: str, architecture: str, figures: dict[str, float], floor: fl
     cells = [
         work,
         architecture,
-        f"{peer * 1e3:.4g} ms ({figures['chunk']})",
+        f"{peer * 1e3:.5g} ms ({figures['chunk']})",
         f"{figures['default'] * 1e3:.0f} ms",
         f"{ours * 1e3:.4g} ms",
         f"{peer / ours:.2f}x",
@@ -107,14 +115,10 @@ def compare_on(
 
 @exact_arithmetic()
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = image_parser(__doc__, repeats=5)
     parser.add_argument("--models", default=",".join(peers.WEIGHTS))
-    parser.add_argument("--data", type=Path, default=os.environ.get("XAIBENCH_DATA"), help="holds imagenet/")
-    parser.add_argument("--random-weights", action="store_true", help="for a machine without network")
     parser.add_argument("--weights", type=Path, help="a folder of state dicts, such as resnet18.pt, to use")
     parser.add_argument("--images", type=int, help="per call of LRP; IG gets an eighth")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--device")
     options = parser.parse_args()
     device = choose_device(options.device)
     exact_rate, fast_rate = (best_rate(device, dtype) for dtype in (torch.float32, torch.bfloat16))

@@ -1,9 +1,12 @@
-"""What all benchmarks share: the clock, the floor, and Markdown tables."""
+"""What all benchmarks share: options, the clock, the floor, and Markdown tables."""
 
+import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +14,15 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from xaibench.kernels.affine import Convolution, channels_last
+
+
+def image_parser(description: str | None, repeats: int = 3) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=os.environ.get("XAIBENCH_DATA"), help="holds imagenet/")
+    parser.add_argument("--random-weights", action="store_true", help="for a machine without network")
+    parser.add_argument("--repeats", type=int, default=repeats)
+    parser.add_argument("--device")
+    return parser
 
 
 def row(*cells: object) -> None:
