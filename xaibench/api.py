@@ -336,7 +336,7 @@ def _evaluate(
         choice.check_options(example)
         choice.check_layers([board.model.module.model])
     board.model.prepare(example)
-    board.facts |= hashes(board)
+    board.facts |= hashes(board, example)
     sweep = Sweep(board, methods, chosen, cache=None)
     sweep.run(lambda *_: None)
     described = {

@@ -17,6 +17,7 @@ from xaibench.core.state import weights_digest
 from xaibench.errors import InputError
 from xaibench.harness.batches import Loader
 from xaibench.harness.board import Board, by_size
+from xaibench.harness.evaluate import each_or_alone
 from xaibench.harness.frames import (
     MOST_BACKGROUND,
     Reference,
@@ -51,14 +52,23 @@ SETTINGS: Fields = {
 }
 
 
-def hashes(board: Board) -> dict[str, str]:
+def hashes(board: Board, example: Batch) -> dict[str, str]:
     """What two results must share to be comparable."""
-    data, layout = [], [digest(board.targets)]
-    for batch in map(board.load, by_size(range(len(board.ids)), board.sizes, HASHED_AT_ONCE)):
-        data.append(digest(batch.x, batch.context, batch.labels))
-        layout.append(digest(batch.baseline, batch.features))
-    weights = weights_digest(board.model, board.load([0]))
-    return {"data_hash": digest(data), "weights_hash": weights, "layout_hash": digest(layout)}
+
+    def of(rows: list[int]) -> list[tuple[str, str]]:
+        batch = board.load(rows)
+        return [(digest(batch.x, batch.context, batch.labels), digest(batch.baseline, batch.features))] * len(
+            rows
+        )
+
+    groups = by_size(range(len(board.ids)), board.sizes, HASHED_AT_ONCE)
+    # A sample that cannot be read has a status in place of its hashes.
+    found = [own for rows in groups for own in each_or_alone(of, rows).values() if isinstance(own, tuple)]
+    return {
+        "data_hash": digest([data for data, _ in found]),
+        "weights_hash": weights_digest(board.model, example),
+        "layout_hash": digest(board.targets, [layout for _, layout in found]),
+    }
 
 
 @dataclass
