@@ -121,14 +121,13 @@ def road(options: argparse.Namespace, device: torch.device) -> list[float]:
         holes = [order[: len(order) * tenths // 10] for tenths in range(1, 10)]
         kept = torch.stack([torch.ones(len(order)).index_fill(0, hole, 0) for hole in holes])
         inputs = x.expand(9, -1, -1, -1).to(device), kept.reshape(9, 1, 224, 224).to(device)
-        found: dict[str, Tensor] = {}
 
-        def peer(holes: list[Tensor] = holes, found: dict[str, Tensor] = found) -> None:
+        def peer(holes: list[Tensor] = holes) -> Tensor:
             filled = [noisy_linear_imputation(x[0].numpy(), hole.numpy(), noise=0) for hole in holes]
-            found["peer"] = torch.from_numpy(np.stack(filled))
+            return torch.from_numpy(np.stack(filled))
 
         theirs, own = in_turn([peer, partial(impute, *inputs)], options.repeats)
-        distances.append(float(peers.relative_l2(impute(*inputs).cpu(), found["peer"]).max()))
+        distances.append(float(peers.relative_l2(impute(*inputs).cpu(), peer()).max()))
         times = f"{theirs:.3g} s", "", f"{own:.3g} s", f"{theirs / own:.2f}x"
         row("ROAD", name, *times, "", f"{distances[-1]:.3%}", "")
     return distances

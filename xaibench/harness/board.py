@@ -34,8 +34,12 @@ class Board:
     facts: dict[str, Any] = field(default_factory=dict)  # for the manifest
     quality: Callable[[], dict[str, Any] | None] = lambda: None  # of a model that was trained for it
     facts_of_first: Callable[[int], dict[str, Any]] = lambda _: {}  # those that depend on the samples
-    level: float = LEVEL  # of its tests and intervals
     looks: list[int] = field(default_factory=list)  # the sample counts at which a run may stop
+
+    @property
+    def level(self) -> float:
+        """Of its tests and intervals. Looks share it equally."""
+        return LEVEL / max(1, len(self.looks))
 
     def first(self, count: int) -> Self:
         parts: dict[str, Any] = {

@@ -113,8 +113,10 @@ def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Exp
         constant = ((scores == scores[:, :1]) | ~probe.batch.present).all(1) & (probe.batch.counts > 1)
     requested = {"explain": _explainer(method, fill)} if metric.entry.wants("explain") else {}
     with seeded(probe.seeds("global")[0]):
-        work = partial(metric.entry.function, with_own_fill(probe, metric), scores, **requested)
-        result = probe.engine.shrinking(partial(work, **metric.parameters))
+        own = with_own_fill(probe, metric)
+        result = probe.engine.shrinking(
+            partial(metric.entry.function, own, scores, **requested, **metric.parameters)
+        )
     columns = list(metric.entry.columns)
     results = result if isinstance(result, Mapping) else {columns[0]: result}
     if set(results) != set(columns):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from xaibench.harness.board import Board
-from xaibench.harness.statistics import LEVEL
 from xaibench.harness.sweep import Sweep
 
 FIRST_LOOK, MOST_SAMPLES = 16, 1024
@@ -27,7 +26,7 @@ def until_separated(
     sizes = look_sizes(first or FIRST_LOOK, len(board.ids))
     computed: set[str] = set()
     for size in sizes:
-        sweep = sweep_of(replace(board.first(size), level=LEVEL / len(sizes), looks=sizes))
+        sweep = sweep_of(replace(board.first(size), looks=sizes))
         sweep.computed = computed = computed | sweep.computed
         if is_separated(sweep):
             break

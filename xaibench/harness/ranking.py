@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xaibench.core.measure import Column
-from xaibench.harness.statistics import LEVEL, Paired, holm, intervals, pairs_of, rounding_of, share_intervals
+from xaibench.harness.statistics import LEVEL, Paired, holm, intervals, rounding_of, share_intervals
 
 KEYS = ["dataset", "model", "method", "metric"]
 PAIRS = ["method", "other", "lead", "low", "high", "deviation", "p", "p_holm", "wins", "losses", "n"]
@@ -50,7 +50,7 @@ def ranks(table: pd.DataFrame, column: Column, level: float = LEVEL) -> pd.Serie
     result, merits = pd.Series(pd.NA, index=table.columns, dtype="Int64"), merits_of(table, column)
     if not column.ranked or merits.empty:
         return result
-    values, (first, second) = merits.to_numpy(), pairs_of(merits.shape[1])
+    values, (first, second) = merits.to_numpy(), np.triu_indices(merits.shape[1], 1)
     rounding, means = rounding_of(values), values.mean(0)
     tests = Paired.of(values[:, first] - values[:, second], rounding)
     beaten = 1 + np.bincount(
@@ -74,7 +74,7 @@ def head_to_head(table: pd.DataFrame, column: Column, level: float = LEVEL) -> p
     merits = merits_of(table, column)
     if merits.shape[1] < 2:
         return pd.DataFrame(columns=PAIRS)
-    values, (first, second) = merits.to_numpy(), pairs_of(merits.shape[1])
+    values, (first, second) = merits.to_numpy(), np.triu_indices(merits.shape[1], 1)
     differences, rounding = values[:, first] - values[:, second], rounding_of(values)
     tests = Paired.of(differences, rounding)
     shared = {"deviation": tests.deviation, "p": tests.p, "p_holm": holm(tests.p), "n": len(values)}

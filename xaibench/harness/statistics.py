@@ -1,7 +1,6 @@
 """Intervals and paired tests, on arrays of [samples, methods] with NaN where there is no value."""
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -100,11 +99,6 @@ def rounding_of(values: np.ndarray) -> float:
     return ROUNDING * float(np.nanmedian(np.abs(values), axis=0).max())
 
 
-def pairs_of(count: int) -> tuple[np.ndarray, np.ndarray]:
-    first, second = np.array(list(combinations(range(count), 2)), int).reshape(-1, 2).T
-    return first, second
-
-
 def holm(p: np.ndarray) -> np.ndarray:
     """Adjusted, so that any false finding among all of them has the chance of one."""
     order, adjusted = np.argsort(p, kind="stable"), np.empty(len(p))
@@ -122,7 +116,7 @@ def samples_needed(lead: float, deviation: float, level: float) -> float:
 
 def kendall(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Tau-b along the last axis. Values that differ only by rounding tie, and so does NaN."""
-    first, second = pairs_of(a.shape[-1])
+    first, second = np.triu_indices(a.shape[-1], 1)
     x, y = (
         np.nan_to_num(
             np.sign(v[..., first] - v[..., second]) * ~np.isclose(v[..., first], v[..., second], ROUNDING, 0)

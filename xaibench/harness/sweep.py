@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from xaibench.core.digest import digest
 from xaibench.core.truth import reliance
@@ -141,7 +142,7 @@ class Sweep:
             results = each_or_alone(work, cell.missing(positions if metric.entry.standalone else explained))
             cell.add({position: rows for position, rows in results.items() if isinstance(rows, list)})
             _mark(cell, {p: str(results.get(p) or outcomes[p]) for p in cell.missing(positions)}, metric)
-        self._note_worst(method, explained)
+        self._note_worst(method, positions, {p: e.dense for p, e in explained.items() if e.dense is not None})
 
     def _explain(self, shard: Shard, method: Choice, positions: list[int]) -> dict[int, Explanation | str]:
         undescribed = self._undescribed(method, positions)
@@ -168,17 +169,15 @@ class Sweep:
         )
         return known | fresh
 
-    def _note_worst(self, method: Choice, explained: dict[int, Explanation]) -> None:
+    def _note_worst(self, method: Choice, positions: Iterable[int], maps: dict[int, Tensor]) -> None:
+        """Among these samples and the worst so far."""
         if self.judge:
             metric, name = self.judge
-            rows = ((p, row) for p, own in self.scores[method, metric].rows.items() for row in own)
-            sign, maps = (
-                metric.entry.columns[name].sign,
-                {p: e.dense for p, e in explained.items() if e.dense is not None},
-            )
+            rows, sign = self.scores[method, metric].rows, metric.entry.columns[name].sign
             merits = {
                 p: sign * row["value"]
-                for p, row in rows
+                for p in (*positions, *self.album.worst.get(method, ()))
+                for row in rows.get(p, ())
                 if row["column"] == name and math.isfinite(row["value"])
             }
             self.album.note_worst(method, merits, maps)
@@ -186,7 +185,7 @@ class Sweep:
     def _finish_album(self) -> None:
         classes = {p: row["explained"] for p, (row,) in self.predictions.rows.items()}
         for method in self.methods:
-            self._note_worst(method, {})
+            self._note_worst(method, range(len(self.keys)), {})
             self.album.draw_overview(
                 method, {p: row["scores"] for p, (row,) in self.checks[method].rows.items()}, classes
             )

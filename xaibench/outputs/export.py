@@ -10,26 +10,22 @@ MOST_COLUMNS = 4  # of a LaTeX table, so that it is legible once it fits a page
 SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
-    **dict(
-        zip(
-            "\\~^<>|",
-            (
-                rf"\text{name}{{}}"
-                for name in ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar")
-            ),
-            strict=True,
-        )
-    ),
-    **{"[": "{[}", "]": "{]}", "*": "{*}", '"': "{''}", "-": "{-}", "`": r"\textasciigrave{}"},
-    **{
-        "↑": r"$\uparrow$",
-        "↓": r"$\downarrow$",
-        "†": r"$\dagger$",
-        "·": r"$\cdot$",
-        "…": r"\ldots{}",
-        "²": "$^2$",
-        "\u00a0": "~",
-    },
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    **{character: f"{{{character}}}" for character in "[]*-"},
+    '"': "{''}",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+    "†": r"$\dagger$",
+    "·": r"$\cdot$",
+    "…": r"\ldots{}",
+    "²": "$^2$",
+    "\u00a0": "~",
 }
 
 
@@ -37,7 +33,7 @@ def markdown_text(text: str) -> str:
     escaped = re.sub(
         r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])",
         r"\\\g<0>",
-        " ".join(text.split(" ")).replace("\n", " ").replace("\r", " "),
+        text.replace("\n", " ").replace("\r", " "),
     )
     return re.sub(r"(?i)(?<=\w):(?=//)|(?<=www)\.|@", r"\\\g<0>", escaped)
 

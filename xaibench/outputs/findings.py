@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xaibench.harness.statistics import LEVEL
 from xaibench.harness.verdict import Verdict
 from xaibench.outputs.numbers import number, rounded, seconds
 
@@ -75,10 +74,10 @@ def _certainty(verdict: Verdict) -> Iterator[str]:
     if looks:
         alone = "one method led alone" if len(verdict.leaders) == 1 else "the leaders had the same maps"
         limit = "the data ended" if verdict.facts["exhausted"] else "--max-samples caps it"
-        ending = alone if verdict.separated else limit
+        ending, level = alone if verdict.separated else limit, verdict.facts["level"]
         yield (
             f"Sampling stopped at {verdict.facts['samples']:,}, where {ending}. To allow for {len(looks)} "
-            f"look{'s' * (len(looks) > 1)}, each test and interval has the level {LEVEL / len(looks):.2%}."
+            f"look{'s' * (len(looks) > 1)}, each test and interval has the level {level:.2%}."
         )
 
 
