@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 suite ?= imagenet
@@ -36,7 +36,7 @@ gpu-wheels: $(VENV)/.installed-dev
 	rm -rf .wheels
 	$(BIN)/pip download --no-deps --only-binary=:all: --python-version $(gpu_python) -d .wheels \
 	  --platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64 \
-	  $$($(BIN)/pip freeze | grep -iE '^(annotated.types|captum|platformdirs|pydantic(.core)?|pytest.xdist|rdkit|ruamel.yaml|shap|slicer|typing.(extensions|inspection)|zennit)==')
+	  $$($(BIN)/pip freeze | grep -iE '^(annotated.types|captum|narwhals|platformdirs|pydantic(.core)?|pytest.xdist|rdkit|ruamel.yaml|scikit.learn|shap|slicer|typing.(extensions|inspection)|zennit)==')
 	$(BIN)/pip wheel --no-deps -w .wheels lime
 
 gpu:

@@ -5,7 +5,7 @@ import contextlib
 import statistics
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import transformers
@@ -24,7 +24,6 @@ from xaibench.methods.information import standardisation
 from xaibench.modalities.text.datasets import sentences
 from xaibench.modalities.text.tokens import whole_texts
 
-T = TypeVar("T")
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = whole_texts(sentences())
 BRUTE_FORCE_WORDS = 10
@@ -86,7 +85,7 @@ def against_captum(model: Any, tokenizer: Any, repeats: int) -> None:
         row(method, tokens, *times, f"{theirs / mixed:.2f}x", f"{theirs / exact:.2f}x", f"{error:.2%}")
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
     results = []
     spent = seconds(lambda: results.append(work()))
     return results[0], spent

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 Device = str | torch.device | None
 Context = Mapping[str, Tensor] | None
 AT_ONCE = 256
-T = TypeVar("T")
 
 
 class Explainer:
@@ -153,7 +152,7 @@ class Explainer:
                 found[key] = maps if maps[0] else None
         return found if isinstance(inputs, Mapping) else tuple(found.values())
 
-    def _each(self, board: Board, present: Callable[[Probe, Tensor], Iterable[T]]) -> list[T]:
+    def _each[T](self, board: Board, present: Callable[[Probe, Tensor], Iterable[T]]) -> list[T]:
         """For inputs of many sizes: each one's map, as `present` gives it."""
         found: dict[int, T] = {}
         for positions in by_size(range(len(board.ids)), board.sizes, AT_ONCE):

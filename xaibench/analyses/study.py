@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from matplotlib import rc_context
 from torch import nn
@@ -24,7 +24,6 @@ from xaibench.modalities.graph.collections import label_of
 from xaibench.modalities.text.modality import Texts
 from xaibench.outputs.terminal import progress_bar, say
 
-T = TypeVar("T")
 Model = Spec | Classifier
 AT_ONCE = 16
 MODALITIES = {"text": "text", "molecule": "graph"}
@@ -39,7 +38,7 @@ class Study:
     notes: list[str] = field(default_factory=list)
     _unscored: Counter[str] = field(default_factory=Counter)
 
-    def each(self, board: Board, work: Callable[[Probe], list[T]], title: str = "") -> list[T]:
+    def each[T](self, board: Board, work: Callable[[Probe], list[T]], title: str = "") -> list[T]:
         """`work`'s result for each sample that it succeeds on. The others go into the remarks."""
         outcomes: dict[int, T | str] = {}
         with progress_bar(title or board.model_name) as progress:
@@ -54,7 +53,7 @@ class Study:
         self._unscored.update(statuses)
         return [outcome for outcome in ordered if not isinstance(outcome, str)]
 
-    def each_alone(self, board: Board, work: Callable[[Probe], T], title: str = "") -> list[T]:
+    def each_alone[T](self, board: Board, work: Callable[[Probe], T], title: str = "") -> list[T]:
         """As `each`, for work on a probe of one sample."""
         return self.each(board, lambda probe: [work(probe.take([row])) for row in range(len(probe))], title)
 

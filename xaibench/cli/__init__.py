@@ -203,7 +203,7 @@ def check(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a legacy code page has no arrows
-    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG calls it on import
+    warnings.filterwarnings("ignore", "`torch.jit.script` is")  # PyG calls it on import
     try:
         app()
     except (InputError, PublishError) as error:

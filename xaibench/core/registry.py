@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from xaibench.core.measure import Column, Direction
 from xaibench.core.promise import PROMISES, Promise
@@ -13,7 +13,6 @@ from xaibench.core.state import state_digest
 from xaibench.errors import InputError, unknown
 
 Kind = Literal["method", "metric", "dataset", "model", "rule"]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What the harness passes to each kind of function: some by position, one by name if it is asked for.
 _POSITIONAL = {"method": 1, "metric": 2, "dataset": 0, "model": 0, "rule": 0}
@@ -55,14 +54,14 @@ class Entry:
 REGISTRY: dict[tuple[Kind, str], Entry] = {}
 
 
-def method(
+def method[F: Callable[..., Any]](
     name: str,
     *,
     perturbs: bool = False,
     promise: Promise | str | None = None,
     follows_rules: bool = False,
     classless: bool = False,
-) -> Callable[[Function], Function]:
+) -> Callable[[F], F]:
     """Register `function(probe[, background], **parameters)`, which returns a map or a score per feature.
 
     A method that `perturbs` features gets coarser ones when there are too many, such as pixels.
@@ -78,14 +77,14 @@ def method(
     )
 
 
-def metric(
+def metric[F: Callable[..., Any]](
     name: str,
     *,
     direction: Direction | None = None,
     columns: Mapping[str, Column] | None = None,
     timed: bool = False,
     standalone: bool = False,
-) -> Callable[[Function], Function]:
+) -> Callable[[F], F]:
     """Register `function(probe, scores[, explain], **parameters)`, which returns a value per sample.
 
     `direction` says whether "higher" or "lower" is better; without one, methods are not ranked.
@@ -98,7 +97,7 @@ def metric(
     return _register("metric", name, columns=columns, timed=timed, standalone=standalone)
 
 
-def dataset(name: str, *, locates: bool = False) -> Callable[[Function], Function]:
+def dataset[F: Callable[..., Any]](name: str, *, locates: bool = False) -> Callable[[F], F]:
     """Register `function([folder], **parameters)`, which returns a list of `Sample`.
 
     One that `locates` its files, for example by downloading them, is called even if its folder is missing.
@@ -106,12 +105,12 @@ def dataset(name: str, *, locates: bool = False) -> Callable[[Function], Functio
     return _register("dataset", name, locates=locates)
 
 
-def model(name: str) -> Callable[[Function], Function]:
+def model[F: Callable[..., Any]](name: str) -> Callable[[F], F]:
     """Register `function([training_set], **parameters)`, which returns a `Classifier` or an `nn.Module`."""
     return _register("model", name)
 
 
-def rule(operation: str) -> Callable[[Function], Function]:
+def rule[F: Callable[..., Any]](operation: str) -> Callable[[F], F]:
     """Register `function(relevance, output, *inputs)` as the LRP rule of an operation without weights.
 
     It returns the relevance of each input that depends on the model's input.
@@ -123,11 +122,11 @@ def custom_rules() -> dict[str, Callable[..., Any]]:
     return {name: entry.function for (kind, name), entry in REGISTRY.items() if kind == "rule"}
 
 
-def _register(kind: Kind, name: str, **traits: Any) -> Callable[[Function], Function]:
+def _register[F: Callable[..., Any]](kind: Kind, name: str, **traits: Any) -> Callable[[F], F]:
     if not isinstance(name, str):
         raise InputError(f'give the {kind} a name: @xaibench.{kind}("name")')
 
-    def register(function: Function) -> Function:
+    def register(function: F) -> F:
         earlier = REGISTRY.get((kind, name))
         if earlier and earlier.function.__module__ != function.__module__:
             if earlier.source or name == "random":

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +19,6 @@ from xaibench.harness.checks import promised_totals, sketch
 from xaibench.harness.choice import Choice
 from xaibench.harness.shelf import Row
 
-T = TypeVar("T")
 log = logging.getLogger("xaibench")
 
 
@@ -125,7 +124,7 @@ def measure(metric: Choice, method: Choice, probe: Probe, explanations: list[Exp
     return [list(rows) for rows in zip(*cells, strict=True)]
 
 
-def each_or_alone(work: Callable[[list[int]], list[T]], rows: list[int]) -> dict[int, T | str]:
+def each_or_alone[T](work: Callable[[list[int]], list[T]], rows: list[int]) -> dict[int, T | str]:
     """Each row's result, or its status. After an error rows are tried alone, so none spoils another."""
     if not rows:
         return {}

@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,6 @@ from xaibench.kernels.program import Program
 from xaibench.kernels.replay import Replay
 from xaibench.kernels.rough import in_bfloat16
 
-T = TypeVar("T")
 Precision = Literal["mixed", "float32", "bf16"]
 Integrator = Callable[..., Tensor]
 """`integrate(baseline, x, context, target, quadrature rule, chunk)`: the mean gradient along the path."""
@@ -92,7 +91,7 @@ class Engine:
         program = self._program_if_any() if self.precision == "bf16" else None
         return self.once("bf16", partial(checked, program)) if program else None
 
-    def shrinking(self, work: Callable[[], T]) -> T:
+    def shrinking[T](self, work: Callable[[], T]) -> T:
         """Do it again with chunks of half the size whenever the device runs out of memory."""
         while True:
             try:
@@ -151,7 +150,7 @@ class Engine:
         except NotApplicable:
             return None
 
-    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """Build it on first use, and count that time as set-up."""
         if key not in self._prepared:
             started = time.perf_counter()

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import torch
 from PIL import Image
@@ -20,7 +19,6 @@ from xaibench.modalities.joint.feed import JointFeed, Key
 from xaibench.modalities.text.modality import Texts
 
 Pieces = list[tuple[str, float | None]]
-T = TypeVar("T")
 MOST_LINES = 12
 
 
@@ -160,7 +158,7 @@ class Joint(Modality):
             lambda part, own: part.segmented(own or part.modality.default_features),
         )
 
-    def _each(
+    def _each[T](
         self, parts: dict[Key, Batch], written: str, noun: str, make: Callable[[Batch, str | None], T]
     ) -> dict[Key, T]:
         """A part takes the first of the settings that it knows, or else its default."""

@@ -68,7 +68,7 @@ def linear(training_set: TrainingSet, *, penalty: Positive = 1.0) -> Classifier:
 
     def refit(x: Tensor, y: Tensor) -> nn.Module:
         learner = (
-            Ridge(penalty) if y.is_floating_point() else LogisticRegression(C=1 / penalty, max_iter=1000)
+            Ridge(penalty) if y.is_floating_point() else LogisticRegression(alpha=penalty, max_iter=1000)
         )
         learner.fit(x.double().cpu().numpy(), y.cpu().numpy())
         weight = np.atleast_2d(learner.coef_)

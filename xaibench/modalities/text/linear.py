@@ -6,7 +6,7 @@ import numpy as np
 
 from xaibench.modalities.text.words import words
 
-STRENGTHS = (1, 4, 16)
+PENALTIES = (1, 1 / 4, 1 / 16)
 MOST_TEXTS = 100_000
 
 
@@ -19,9 +19,9 @@ def bag_of_words(texts: Sequence[str], targets: Sequence[int], unseen: Sequence[
     x, y = vectoriser.fit_transform(texts[:MOST_TEXTS]), np.array(targets[:MOST_TEXTS])
     held = max(1, len(y) // 10)
 
-    def fit(strength: float, start: int) -> LogisticRegression:
-        return LogisticRegression(C=strength, max_iter=1000).fit(x[start:], y[start:])
+    def fit(penalty: float, start: int) -> LogisticRegression:
+        return LogisticRegression(alpha=penalty, max_iter=1000).fit(x[start:], y[start:])
 
     comparable = len(set(y[held:])) > 1
-    best = max(STRENGTHS, key=lambda strength: comparable and fit(strength, held).score(x[:held], y[:held]))
+    best = max(PENALTIES, key=lambda penalty: comparable and fit(penalty, held).score(x[:held], y[:held]))
     return fit(best, 0).predict(vectoriser.transform(unseen)).tolist()
