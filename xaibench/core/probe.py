@@ -1,7 +1,7 @@
 """Model, batch and target class: the only way that methods and metrics reach a model."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
@@ -19,6 +19,9 @@ from xaibench.kernels.blocks import slices, take
 from xaibench.kernels.engine import Engine
 
 Reading = Literal["logit", "probability", "prediction"]
+Forward = Callable[[Tensor], Tensor]
+FEWEST_NEARBY = 8  # masks of one image that repay keeping its activations
+NEARBY_CHUNKS = 8  # per call, since boxes take less memory than whole images
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +140,11 @@ class Probe:
         unseen = {key: index for index, key in enumerate(keys) if key not in self.memo}
         if unseen:
             indices = torch.tensor(list(unseen.values()), device=keep.device)
-            answers = [self._answer(keep, indices[part]) for part in slices(len(indices), self.engine.chunk)]
-            self.memo.update(zip(unseen, torch.cat(answers).tolist(), strict=True))
+            calls = [
+                (part, self._answer(keep, part, forward)) for part, forward in self._calls(keep, indices)
+            ]
+            order, answers = (torch.cat(parts).tolist() for parts in zip(*calls, strict=True))
+            self.memo.update(zip((keys[index] for index in order), answers, strict=True))
             self.count(forward=len(unseen))
         column = {"logit": self.side, "probability": 2 + self.side, "prediction": 4}[read]
         values = self.x.new_tensor([self.memo[key][column] for key in keys]).reshape(keep.shape[:2])
@@ -238,13 +244,28 @@ class Probe:
         rivals = logits.scatter(1, self.explained[:, None], -torch.inf).argmax(1).tolist()
         self.memo.update(zip([("rival", sample) for sample in self.batch.ids], rivals, strict=True))
 
-    def _logits(self, rows: Tensor, keep: Tensor) -> Tensor:
-        masked = self.batch.modality.remove(self.batch, rows, keep, self.classes[rows])
-        return self.engine.rough_logits(*masked)
+    def _calls(self, keep: Tensor, indices: Tensor) -> Iterator[tuple[Tensor, Forward | None]]:
+        """The flat `indices` of masks, in chunks. Those that remove one feature may get a faster forward."""
+        if self.engine.suits_nearby:
+            rows, masks = indices // keep.shape[1], indices % keep.shape[1]
+            single = (~keep).sum(2)[rows, masks] <= 1
+            for row, count in enumerate(rows[single].bincount().tolist()):
+                own = single & (rows == row)
+                if count >= FEWEST_NEARBY and (forward := self.engine.logits_around(self.x[row : row + 1])):
+                    parts = indices[own].tensor_split(-(-count // (NEARBY_CHUNKS * self.engine.chunk)))
+                    yield from ((part, forward) for part in parts)
+                else:
+                    single &= ~own
+            indices = indices[~single]
+        yield from ((indices[part], None) for part in slices(len(indices), self.engine.chunk))
 
-    def _answer(self, keep: Tensor, indices: Tensor) -> Tensor:
+    def _logits(self, rows: Tensor, keep: Tensor, forward: Forward | None = None) -> Tensor:
+        x, context = self.batch.modality.remove(self.batch, rows, keep, self.classes[rows])
+        return forward(x) if forward else self.engine.rough_logits(x, context)
+
+    def _answer(self, keep: Tensor, indices: Tensor, forward: Forward | None) -> Tensor:
         rows, masks = indices // keep.shape[1], indices % keep.shape[1]
-        classes, logits = self.classes[rows], self._logits(rows, keep[rows, masks])
+        classes, logits = self.classes[rows], self._logits(rows, keep[rows, masks], forward)
         both = [scale.gather(1, classes) for scale in (logits, self.model.module.probabilities(logits))]
         return torch.cat([*both, logits.argmax(1, keepdim=True)], dim=1)
 

@@ -41,19 +41,19 @@ class Affine(ABC):
         return values.reshape(-1, *[1] * (self.weight.ndim - 1))
 
     @property
-    def _on_onednn(self) -> bool:
+    def on_onednn(self) -> bool:
         weight = self.weight
         return weight.is_cpu and weight.dtype != torch.float64 and torch.backends.mkldnn.is_available()
 
 
 class Dense(Affine):
     def __call__(self, a: Tensor) -> Tensor:
-        if self._on_onednn and a.ndim > 1:  # much faster than MKL on AMD processors
+        if self.on_onednn and a.ndim > 1:  # much faster than MKL on AMD processors
             return onednn._linear_pointwise(a, self._forward, self.bias, "none", [], "")
         return functional.linear(a, self.weight, self.bias)
 
     def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
-        if self._on_onednn and s.ndim > 1:
+        if self.on_onednn and s.ndim > 1:
             return onednn._linear_pointwise(s, self._backward, None, "none", [], "")
         return s @ self.weight
 
@@ -94,14 +94,14 @@ class Convolution(Affine):
             # cuDNN has no float32 kernels for channels last, and would transpose there and back.
             rows = a[:, :, :: self.stride[0], :: self.stride[1]].movedim(1, -1)
             return functional.linear(rows, self.weight.flatten(1), self.bias).movedim(-1, 1)
-        if not (self._on_onednn and a.ndim == 4):
+        if not (self.on_onednn and a.ndim == 4):
             geometry = (self.stride, self.padding, self.dilation, False, [0], self.groups)
             return torch.convolution(a, self.weight, self.bias, *geometry)
         return onednn._convolution_pointwise(a, *self._operands(a), "none", [], "")
 
     def rectified(self, a: Tensor, skip: Tensor | None) -> Tensor:
         """relu(self(a) + skip), before the result leaves the processor's registers."""
-        if not (self._on_onednn and a.ndim == 4 and (skip is None or skip.dtype == a.dtype)):
+        if not (self.on_onednn and a.ndim == 4 and (skip is None or skip.dtype == a.dtype)):
             return (self(a) if skip is None else self(a).add_(skip)).relu_()
         a, fused = channels_last(a), onednn._convolution_pointwise
         if skip is None:
@@ -114,12 +114,17 @@ class Convolution(Affine):
             input_shape[2:], self.weight.shape[2:], self.stride, self.padding, self.dilation, strict=True
         )
         unread = [(size + 2 * pad - gap * (width - 1) - 1) % step for size, width, step, pad, gap in axes]
-        if not (self._on_onednn and s.ndim == 4):
+        if not (self.on_onednn and s.ndim == 4):
             geometry = (self.stride, self.padding, self.dilation, True, unread, self.groups)
             return torch.convolution(s, self.weight, None, *geometry)
         layout = (self.padding, unread, self.stride, self.dilation, self.groups)
         weight = self._pack(onednn._reorder_convolution_transpose_weight, layout, s.shape)
         return onednn._convolution_transpose_pointwise(s, weight, None, *layout, "none", [], "")
+
+    def unpadded(self) -> Self:
+        bare = replace(self, padding=[0] * len(self.padding))
+        bare._packed = self._packed
+        return bare
 
     @property
     def _is_pointwise(self) -> bool:

@@ -18,9 +18,11 @@ from xaibench.kernels.expand import expanded, unrolls
 from xaibench.kernels.gradient import backpropagate, gradient_rules
 from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
 from xaibench.kernels.lrp import Lrp
+from xaibench.kernels.nearby import Nearby
 from xaibench.kernels.program import Program
 from xaibench.kernels.replay import Replay
 from xaibench.kernels.rough import in_bfloat16
+from xaibench.kernels.winograd import tiled
 
 Precision = Literal["mixed", "float32", "bf16"]
 Integrator = Callable[..., Tensor]
@@ -69,11 +71,30 @@ class Engine:
             self._prepared = other._prepared
 
     def logits(self, x: Tensor, context: Context) -> Tensor:
-        program = self._program_if_any()
+        program = self._tiled_if_any(keep_ties=False)
         with torch.no_grad():
             return self.in_chunks(
                 self.replayed("logits", program.forward) if program else self.module, x, context
             )
+
+    @property
+    def suits_nearby(self) -> bool:
+        return self.x.is_cpu and self.x.ndim == 4 and not self.context and not self.rough_forward
+
+    def logits_around(self, original: Tensor) -> Callable[[Tensor], Tensor] | None:
+        """`x -> logits` for images that differ from `original` in a small box each, if the model suits."""
+        plain = partial(self.logits, context={})
+
+        def checked(program: Program) -> Nearby | None:
+            nearby, x = Nearby(program), self.x.repeat(2, 1, 1, 1)
+            x[0, :, :2, :2] = x[1, :, -2:, -2:] = 100 * x.abs().max() + 1  # so that the logits move
+            spared = partial(nearby.around(self.x, lambda x: x[:0]), x)  # sparing too little fails
+            return nearby if _agree(spared, plain(x), LOGIT_TOLERANCE) else None
+
+        program = self._tiled_if_any(keep_ties=False)
+        with torch.no_grad():
+            nearby = program and self.once("nearby", partial(checked, program))
+            return torch.no_grad()(nearby.around(original, plain)) if nearby else None
 
     def rough_logits(self, x: Tensor, context: Context) -> Tensor:
         """In bfloat16, if the user chose that and the model bears it."""
@@ -102,13 +123,13 @@ class Engine:
                 self.chunk //= 2
 
     def gradient(self, x: Tensor, context: Context, target: Tensor) -> Tensor:
-        program = self._program_if_any()
+        program = self._tiled_if_any(keep_ties=True)
         gradient = self.once("gradient", lambda: self._checked_gradient(program))
         return self.in_chunks(gradient, x, context, target)
 
     def integrator(self, exact: bool = False) -> tuple[Integrator, torch.dtype]:
         """The fastest way to integrate gradients that passes its check, and its backward precision."""
-        program, mixed = self._program_if_any(), self.mixed and not exact
+        program, mixed = self._tiled_if_any(keep_ties=True), self.mixed and not exact
         integrate, dtype = self.once(("ig", mixed), lambda: self._checked_integrator(program, mixed))
         return partial(integrate, chunk=self.chunk), dtype
 
@@ -150,6 +171,14 @@ class Engine:
         except NotApplicable:
             return None
 
+    def _tiled_if_any(self, keep_ties: bool) -> Program | None:
+        def checked(program: Program) -> Program:
+            faster = tiled(program, keep_ties)
+            return faster if faster is program or self._reproduces(faster, self.chunk) else program
+
+        program = self._program_if_any()
+        return program and self.once(("tiled", keep_ties), partial(checked, program))
+
     def once[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """Build it on first use, and count that time as set-up."""
         if key not in self._prepared:
@@ -185,8 +214,10 @@ class Engine:
             raise NotApplicable("the model's captured graph gives other logits: is its forward pass random?")
         return program
 
-    def _reproduces(self, program: Program) -> bool:
-        return _agree(partial(program.forward, self.x, self.context), self._logits, LOGIT_TOLERANCE)
+    def _reproduces(self, program: Program, copies: int = 1) -> bool:
+        rows = [0] * copies
+        example = (self.x[rows], take(self.context, rows)) if copies > 1 else (self.x, self.context)
+        return _agree(partial(program.forward, *example), self._logits[rows], LOGIT_TOLERANCE)
 
     def _checked_gradient(self, program: Program | None) -> Gradient:
         if program:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, fx
 
@@ -18,6 +19,14 @@ class Rectified:
 
     def __call__(self, a: Tensor, skip: Tensor | None = None) -> Tensor:
         return self.layer.rectified(a, skip)
+
+
+def layer_of(op: Any) -> Any:
+    return op.layer if isinstance(op, Rectified) else op
+
+
+def with_layer(op: Any, layer: Any) -> Any:
+    return Rectified(layer) if isinstance(op, Rectified) else layer
 
 
 def fuse(steps: list[Step], x: fx.Node, output: fx.Node) -> list[Step]:

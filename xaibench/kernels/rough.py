@@ -1,7 +1,6 @@
 """A program's forward pass in bfloat16."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from xaibench.kernels.affine import Affine
 from xaibench.kernels.capture import Context
-from xaibench.kernels.fusion import Rectified
+from xaibench.kernels.fusion import layer_of, with_layer
 from xaibench.kernels.program import Program
 from xaibench.kernels.step import Step
 
@@ -29,10 +28,9 @@ def _half(tensor: Tensor) -> Tensor:
 
 
 def _halved(step: Step) -> Step:
-    op: Any = step.op.layer if isinstance(step.op, Rectified) else step.op
-    if isinstance(op, Affine):
-        op = op.using(op.weight, op.bias, torch.bfloat16)
-    op = Rectified(op) if isinstance(step.op, Rectified) else op
+    op = step.op
+    if isinstance(layer := layer_of(op), Affine):
+        op = with_layer(op, layer.using(layer.weight, layer.bias, torch.bfloat16))
     return Step(step.node, op, *tree_map_only(Tensor, _half, (step.args, step.kwargs)))
 
 

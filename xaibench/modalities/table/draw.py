@@ -19,7 +19,7 @@ def bars(names: Sequence[str], values: np.ndarray, scores: np.ndarray | None) ->
     """The largest scores beside their columns' values, or without scores, the first columns."""
     order = np.arange(len(names)) if scores is None else np.argsort(-np.abs(scores), kind="stable")
     shown, rest = np.split(order, [MOST_COLUMNS - (len(order) > MOST_COLUMNS)])
-    labels = [f"{_cut(names[at])} = {_written(values[at])}" for at in shown]
+    labels = [f"{_cut(names[at])} = {_written(values[at])}" for at in shown.tolist()]
     labels += [f"{len(rest)} other columns"] * bool(len(rest))
     canvas = Canvas(NAMES + (BARS + FIGURES) * (scores is not None) + 8, LINE * len(labels) + 4)
     heights = 2 + LINE * (np.arange(len(labels)) + 0.5)
