@@ -59,7 +59,7 @@ def run(methods=METHODS, metrics="merit", models="sum", samples=40, out="results
 
 
 def findings(result):
-    return " ".join(summarise(*next(result.boards())).findings)
+    return " ".join(summarise(result).findings)
 
 
 def test_the_verdict_names_the_best_the_cheapest_tied_and_the_untrustworthy():
@@ -240,10 +240,10 @@ def test_a_method_that_only_inherits_its_rank_is_not_called_worse():
 
 
 def test_the_table_starts_with_the_verdicts_best_and_shows_its_lead():
-    summary = summarise(*next(scored(patchy=[9] + [torch.nan] * 3, whole=[1, -1, 2, 3]).boards()))
+    summary = summarise(scored(patchy=[9] + [torch.nan] * 3, whole=[1, -1, 2, 3]))
     assert next(iter(summary.rows)) == summary.verdict.best == "whole"
     close = torch.linspace(0.4, 0.6, 9)
-    rows = summarise(*next(scored(a=(close + 0.002).tolist(), b=close.tolist()).boards())).rows
+    rows = summarise(scored(a=(close + 0.002).tolist(), b=close.tolist())).rows
     assert [rows[name]["first"].mean for name in "ab"] == ["0.502", "0.500"]
 
 

@@ -1,6 +1,7 @@
-"""Choosing the device, and keeping float32 arithmetic exact on it."""
+"""Choosing the device, timing work on it, and keeping float32 arithmetic exact."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -18,6 +19,22 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if str(name) not in available:
         raise InputError(f"device '{name}' is not available; this machine has {', '.join(available)}")
     return torch.device(str(name))
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """From an idle device until it has done the work, the host's share included."""
+    if device.type != "cuda":
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+    stream = torch.cuda.current_stream(device)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize(device)
+    start.record(stream)
+    work()
+    end.record(stream)
+    end.synchronize()
+    return start.elapsed_time(end) / 1000
 
 
 @contextmanager

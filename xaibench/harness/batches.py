@@ -28,6 +28,9 @@ class Loader:
     def __call__(self, rows: Sequence[int]) -> Batch:
         return self.batch([self.samples[row] for row in rows])
 
+    def read_ahead(self, rows: Sequence[int]) -> None:
+        self.encoder.read_ahead([self.samples[row] for row in rows])
+
     def batch(self, samples: Sequence[Sample]) -> Batch:
         batch = self.encoder.encode(samples)
         with (self.place / "features").blamed():

@@ -26,6 +26,7 @@ class Board:
     targets: Tensor | None = None
     class_names: Sequence[str] | None = None
     background: Callable[[Batch], Batch | None] = lambda _: None  # other samples, in the shape of a batch
+    read_ahead: Callable[[Sequence[int]], None] = lambda _: None  # for `load`, in another thread
     columns: list[int] | None = None  # of a caller's table: the one that each feature is
     background_key: str = ""
     key: str = ""  # covers everything that all cells depend on

@@ -108,7 +108,7 @@ def _pictures(sweep: Sweep) -> Iterator[Row]:
 
 
 def _mean_curves(rows: pd.DataFrame) -> pd.DataFrame:
-    points = rows[rows["curve"].notna()].explode("curve")
+    points = rows.loc[rows["curve"].notna(), [*KEYS, "curve"]].explode("curve")
     points = points.assign(step=points.groupby(level=0).cumcount(), value=points["curve"].astype(float))
     return points.groupby([*KEYS, "step"], sort=False, as_index=False)["value"].mean()
 

@@ -136,6 +136,7 @@ def _board(
         load,
         suite.seed,
         class_names=names,
+        read_ahead=load.read_ahead,
         background=load.background(list(chosen.background.values())),
         background_key=digest(list(chosen.background)),
         key=key,

@@ -1,7 +1,7 @@
 """What a run found, and its files: they are the record, and everything else is a view of them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -77,8 +77,25 @@ class Result:
         (facts,) = self.manifest["boards"]
         return [sample for sample in facts["pictured"] if self.picture("", sample)]
 
+    def view[T](self, make: Callable[[Self], T]) -> T:
+        """`make(self)`, made once: the files, the terminal and MLflow show the same things."""
+        if make not in self._views:
+            self._views[make] = make(self)
+        return self._views[make]
+
+    @cached_property
+    def _views(self) -> dict[Callable[..., Any], Any]:
+        return {}
+
     def boards(self) -> Iterator[tuple[dict[str, Any], Self]]:
         """The facts and the results of each pair of data set and model."""
+        return iter(self._boards)
+
+    @cached_property
+    def _boards(self) -> list[tuple[dict[str, Any], Self]]:
+        return list(self._split())
+
+    def _split(self) -> Iterator[tuple[dict[str, Any], Self]]:
         for facts in self.manifest["boards"]:
             tables = (getattr(self, name) for name in TABLES)
             own = [t[(t["dataset"] == facts["dataset"]) & (t["model"] == facts["model"])] for t in tables]

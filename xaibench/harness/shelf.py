@@ -46,7 +46,13 @@ class Shelf:
         rows = [{"key": sample, **row} for sample, rows in rows_by_sample.items() for row in rows]
         if self._folder and rows:
             with replacing(self._folder / f"{uuid.uuid4().hex}.parquet") as temporary:
-                parquet.write_table(pa.Table.from_pylist(rows), temporary, write_page_checksum=True)
+                parquet.write_table(
+                    pa.Table.from_pylist(rows),
+                    temporary,
+                    write_page_checksum=True,
+                    write_statistics=False,
+                    use_dictionary=False,
+                )
 
     @cached_property
     def _files(self) -> dict[str, Path]:

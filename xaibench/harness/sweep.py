@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +77,7 @@ class Sweep:
         for metrics, wanted in zip(passes, todo, strict=True):
             unseen = self.predictions.missing(everything) + self.album.cells[None].missing(everything)
             positions = sorted(set(unseen).union(*wanted.values()))
-            for shard in self._shards(positions):
+            for shard in self._shards(positions, reads_ahead=metrics is passes[0]):
                 self._predict(shard)
                 for method in self.methods:
                     if own := [position for position in shard.positions if position in wanted[method]]:
@@ -86,14 +88,18 @@ class Sweep:
         if total:
             progress("done", total, total)
 
-    def _shards(self, positions: list[int]) -> Iterator[Shard]:
+    def _shards(self, positions: list[int], reads_ahead: bool) -> Iterator[Shard]:
         """A sample that cannot be loaded or predicted fails in all its cells, and spoils no other."""
-        for part in (p for same in by_size(positions, self.board.sizes) for p in self._cut(same)):
-            outcomes = each_or_alone(lambda rows: [Shard(self.board, rows)] * len(rows), part)
-            failures = {position: status for position, status in outcomes.items() if isinstance(status, str)}
-            for (_, metric), cell in self.scores.items():
-                _mark(cell, {position: failures[position] for position in cell.missing(failures)}, metric)
-            yield from dict.fromkeys(shard for shard in outcomes.values() if isinstance(shard, Shard))
+        for same in by_size(positions, self.board.sizes):
+            for part, following in pairwise([*self._cut(same), []]):
+                outcomes = each_or_alone(lambda rows: [Shard(self.board, rows)] * len(rows), part)
+                failures = {p: status for p, status in outcomes.items() if isinstance(status, str)}
+                for (_, metric), cell in self.scores.items():
+                    _mark(cell, {p: failures[p] for p in cell.missing(failures)}, metric)
+                with ThreadPoolExecutor(1) as reader:
+                    if reads_ahead and following:
+                        reader.submit(self.board.read_ahead, following)
+                    yield from dict.fromkeys(shard for shard in outcomes.values() if isinstance(shard, Shard))
 
     def _cut(self, positions: list[int]) -> Iterator[list[int]]:
         board = self.board

@@ -1,7 +1,6 @@
 """What does one explanation cost?"""
 
 import statistics
-import time
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from xaibench.core.device import seconds
 from xaibench.core.measure import Column, Explain
 from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
@@ -49,17 +49,9 @@ def _cost(one: Probe, explain: Explain, repeats: int) -> list[float]:
         explain(one.afresh())
     times: list[float] = []
     while len(times) < repeats and sum(times) < ENOUGH_SECONDS:
-        started = _now(one.x.device)
-        explain(one.afresh())
-        times.append(_now(one.x.device) - started)
+        times.append(seconds(lambda: explain(one.afresh()), one.x.device))
     passes = [counted.passes[direction] for direction in ("forward", "backward")]
     return [statistics.median(times), peak / 2**20, *passes, sum(engine.used.values())]
-
-
-def _now(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    return time.perf_counter()
 
 
 def _peak_bytes(work: Callable[[], object], device: torch.device) -> int:

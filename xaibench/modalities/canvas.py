@@ -1,7 +1,7 @@
 """Small pictures with text, drawn by Pillow in a fiftieth of the time that a Matplotlib figure takes."""
 
 import io
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
@@ -27,16 +27,27 @@ class Canvas:
         text = " ".join(text[:200].split())
         while text[1:] and (width := text_width(text)) > room:
             text = text[: min(len(text) - 2, int(len(text) * room / width))] + "…"
-        self.pen.text((x, y), text, INK, _font(), f"{align}m")
+        letters, left, top = _letters(text, align)
+        self.image.paste(INK, (round(x) + left, round(y) + top), letters)
 
     def png(self) -> bytes:
         file = io.BytesIO()
-        self.image.save(file, "PNG", compress_level=3)
+        self.image.save(file, "PNG", compress_level=1)
         return file.getvalue()
 
 
+@lru_cache(maxsize=4096)
 def text_width(text: str) -> float:
     return _font().getlength(text)
+
+
+@lru_cache(maxsize=4096)
+def _letters(text: str, align: str) -> tuple[Image.Image, int, int]:
+    """As a mask, with its offset. Every method's picture of a sample repeats its labels."""
+    left, top, right, bottom = map(int, _font().getbbox(text, anchor=f"{align}m"))
+    mask = Image.new("L", (right - left, bottom - top))
+    ImageDraw.Draw(mask).text((-left, -top), text, 255, _font(), f"{align}m")
+    return mask, left, top
 
 
 @cache

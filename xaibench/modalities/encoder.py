@@ -28,6 +28,9 @@ class Encoder:
             truth = torch.stack([own.to(self.model.device).expand_as(x[0]) for own in marks])
         return self._batch(samples, x, truth=truth)
 
+    def read_ahead(self, samples: Sequence[Sample]) -> None:
+        """Do what can be done for the next `encode` in another thread, while the model works."""
+
     def example(self, samples: Sequence[Sample]) -> Sample:
         """The sample on which the model is examined."""
         return samples[0]

@@ -44,8 +44,8 @@ def latex_text(text: str) -> str:
 
 def to_markdown(result: Result) -> str:
     lines = []
-    for facts, board in result.boards():
-        summary = summarise(facts, board)
+    for _, board in result.boards():
+        summary = summarise(board)
         header, *rows = _cells(summary, _shown(summary), markdown_text, "**{}**", "{} <sub>{}</sub>")
         table = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
         lines += [
@@ -62,8 +62,8 @@ def to_markdown(result: Result) -> str:
 def to_latex(result: Result) -> str:
     """It needs the booktabs and graphicx packages."""
     lines = []
-    for facts, board in result.boards():
-        summary = summarise(facts, board)
+    for _, board in result.boards():
+        summary = summarise(board)
         names, flags = _shown(summary), [f"† {method}: {flag}." for method, flag in summary.flags.items()]
         for start in range(0, len(names), MOST_COLUMNS):
             cells = _cells(

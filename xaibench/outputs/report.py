@@ -33,7 +33,9 @@ def page(result: Result) -> str:
 def fragment(result: Result) -> str:
     """For a notebook: the verdicts and leaderboards, without scripts."""
     return render(
-        "notebook.html.j2", summaries=[summarise(*pair) for pair in result.boards()], legend=legend(result)
+        "notebook.html.j2",
+        summaries=[summarise(board) for _, board in result.boards()],
+        legend=legend(result),
     )
 
 
@@ -54,7 +56,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def _board(facts: dict[str, Any], board: Result) -> dict[str, Any]:
-    summary, pictures = summarise(facts, board), board.pictures
+    summary, pictures = summarise(board), board.pictures
     verdict, headline = summary.verdict, [name for name, column in board.columns.items() if column.headline]
     agreement = board.agreement[
         board.agreement["metric"].isin(headline) & board.agreement["other"].isin(headline)

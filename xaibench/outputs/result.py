@@ -16,7 +16,7 @@ class Result(result.Result):
 
     def to_html(self) -> str:
         """The whole report, as one page that needs no network."""
-        return report.page(self)
+        return self.view(report.page)
 
     def to_markdown(self) -> str:
         return export.to_markdown(self)

@@ -39,7 +39,7 @@ class Run:
 def method_runs(result: Result) -> Iterator[Run]:
     """Board by board, best first."""
     for facts, board in result.boards():
-        summary = summarise(facts, board)
+        summary = summarise(board)
         methods = {method["label"]: method for method in result.manifest["suite"]["methods"]}
         yield from (_method_run(facts, board, methods[label], summary) for label in summary.rows)
 
@@ -47,8 +47,8 @@ def method_runs(result: Result) -> Iterator[Run]:
 def summary_run(result: Result, links: list[str]) -> Run:
     """`links` open each board's runs."""
     parts = []
-    for (facts, board), link in zip(result.boards(), links, strict=True):
-        summary = summarise(facts, board)
+    for (_, board), link in zip(result.boards(), links, strict=True):
+        summary = summarise(board)
         title = f"**[{markdown_text(summary.title)}]({link})**"
         parts.append(
             "\n".join([title, "", *(f"- {markdown_text(sentence)}" for sentence in summary.findings[:4])])

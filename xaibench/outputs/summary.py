@@ -68,7 +68,12 @@ def merits(figures: dict[str, Any]) -> str:
     )
 
 
-def summarise(facts: dict[str, Any], board: Result) -> Summary:
+def summarise(board: Result) -> Summary:
+    return board.view(_summary)
+
+
+def _summary(board: Result) -> Summary:
+    (facts,) = board.manifest["boards"]
     columns, table = board.columns, board.leaderboard
     title = (
         f"{facts['dataset']} · {facts['model']} · {facts['samples']} sample{'s' * (facts['samples'] != 1)}"

@@ -70,7 +70,7 @@ def show(result: Result, fresh: bool = True) -> None:
     """A `fresh` result also says what its run computed."""
     console = _console()
     for facts, board in result.boards():
-        summary = summarise(facts, board)
+        summary = summarise(board)
         console.print(Text(f"\n{summary.title}", style="bold"), soft_wrap=True)
         for sentence in summary.findings:
             console.print(for_terminal([(sentence, None)]), soft_wrap=True)

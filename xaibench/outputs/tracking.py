@@ -1,11 +1,14 @@
 """Publishes stored results to MLflow, as one experiment per suite."""
 
+import gc
 import json
 import logging
 import os
 import re
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,17 @@ from xaibench.outputs.runs import NOWHERE, PLACE, Run, method_runs, summary_run,
 from xaibench.outputs.server import UI_ADDRESS, artifact_uri, follow_move, quiet_mlflow, tracking_uri
 
 
+@contextmanager
+def _without_old_objects() -> Iterator[None]:
+    """MLflow makes much garbage, and each collection of it would visit all of PyTorch's objects too."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@_without_old_objects()
 def publish(result: Result, out: Path) -> str:
     """Log what MLflow does not have yet. Returns the link to the runs."""
     quiet_mlflow()
@@ -83,15 +97,9 @@ def _replace_run(client: Any, experiment: str, earlier: list[Any], run: Run, pla
     else:
         tags = {"xaibench.cell": run.cell, PLACE: place, **run.tags}
         created = client.create_run(experiment, tags=tags, run_name=run.name).info
-        _log(client, created.run_id, run)
-        client.set_terminated(
-            created.run_id,
-            "FAILED" if run.failed else "FINISHED",
-            created.start_time + round(1000 * run.seconds),
-        )
-        client.set_tag(
-            created.run_id, "xaibench.content", run.version
-        )  # last: without it a run is incomplete
+        _log(client, created, run)
+        # Last: without it, a run is incomplete.
+        client.set_tag(created.run_id, "xaibench.content", run.version)
     for old in (old for old in earlier if old is not same):
         client.delete_run(old.info.run_id)
 
@@ -101,16 +109,22 @@ def _place(client: Any, old: Any, place: str) -> None:
         client.set_tag(old.info.run_id, PLACE, place)
 
 
-def _log(client: Any, run_id: str, run: Run) -> None:
+def _log(client: Any, created: Any, run: Run) -> None:
+    """The metrics come last, since the other calls read back all that the run holds."""
     from mlflow.entities import Dataset, DatasetInput, Metric, Param
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    now = int(time.time() * 1000)
-    metrics = [Metric(name, value, now, step) for name, value, step in run.metrics]
-    client.log_batch(run_id, metrics=metrics, params=[Param(*pair) for pair in run.parameters.items()])
-    if run.dataset:
-        client.log_inputs(run_id, [DatasetInput(Dataset(*run.dataset, "code", json.dumps({"tags": {}})))])
+    run_id = created.run_id
     with tempfile.TemporaryDirectory() as folder:
         for name, data in run.files.items():
             (Path(folder) / name).parent.mkdir(exist_ok=True)
             (Path(folder) / name).write_bytes(data)
-        client.log_artifacts(run_id, folder)
+        # `client.log_artifacts` would first fetch the run, for this address.
+        get_artifact_repository(created.artifact_uri, tracking_uri=client.tracking_uri).log_artifacts(folder)
+    if run.dataset:
+        client.log_inputs(run_id, [DatasetInput(Dataset(*run.dataset, "code", json.dumps({"tags": {}})))])
+    status = "FAILED" if run.failed else "FINISHED"
+    client.set_terminated(run_id, status, created.start_time + round(1000 * run.seconds))
+    now = int(time.time() * 1000)
+    metrics = [Metric(name, value, now, step) for name, value, step in run.metrics]
+    client.log_batch(run_id, metrics=metrics, params=[Param(*pair) for pair in run.parameters.items()])

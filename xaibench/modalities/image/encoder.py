@@ -1,6 +1,6 @@
 """Reads image files through a model's preprocessing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from xaibench.errors import InputError, describe
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.encoder import Encoder
 from xaibench.modalities.image import Images, models
-from xaibench.modalities.image.files import read_image
+from xaibench.modalities.image.files import read_ahead, read_image
 from xaibench.modalities.image.marks import read_marks
 
 
@@ -25,6 +25,7 @@ class ImageReader:
         classifier, self.assumed = models.with_preprocessing(classifier)
         assert classifier.preprocess
         self._preprocess, self._seed = classifier.preprocess, seed
+        self.decoded: dict[Path, Image.Image] = {}
         try:
             with seeded(0):
                 cards, self._ends = (
@@ -38,7 +39,7 @@ class ImageReader:
         self.digest, self.bounds = digest(cards), (torch.minimum(*self._ends), torch.maximum(*self._ends))
 
     def pixels(self, path: Path, name: str) -> Tensor:
-        return self._prepared(read_image(path), name)
+        return self._prepared(self.decoded.pop(path) if path in self.decoded else read_image(path), name)
 
     def marks(self, path: Path, truth: Any, name: str) -> Tensor:
         """Through the image's own resize and crop. Beside its negative, it survives any normalisation."""
@@ -69,6 +70,10 @@ class ImageEncoder(Encoder):
             )
         super().__init__(Model(classifier.module, device, precision, self._reader.bounds), Images())
         self.digest = self._reader.digest
+
+    def read_ahead(self, samples: Sequence[Sample]) -> None:
+        # Only decoding: a model's preprocessing may draw from the global generators.
+        self._reader.decoded = read_ahead([Path(sample.data) for sample in samples])
 
     def _tensor(self, sample: Sample) -> Tensor:
         return self._reader.pixels(Path(sample.data), sample.id)

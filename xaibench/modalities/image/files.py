@@ -1,6 +1,7 @@
 """Finding and reading image files."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,10 @@ EXTENSIONS = {
 }
 MOST_PIXELS = 150_000_000
 MOST_ELONGATION = 50  # resizing the short side of a longer strip takes gigabytes
+MOST_PIXELS_AHEAD = 50_000_000
+
+# Such as about damaged EXIF data. `catch_warnings` would race with the thread that reads ahead.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -38,7 +43,7 @@ def image_files(folder: Path) -> list[Path]:
 
 def read_image(path: Path) -> Image.Image:
     """The image as a viewer shows it: upright, 8-bit RGB, with white behind what is transparent."""
-    with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+    with Image.open(path) as file:
         width, height = file.size
         if width * height > MOST_PIXELS or max(file.size) > MOST_ELONGATION * min(file.size):
             limits = f"{MOST_PIXELS // 10**6} megapixels and {MOST_ELONGATION}:1"
@@ -51,3 +56,15 @@ def read_image(path: Path) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def read_ahead(paths: list[Path]) -> dict[Path, Image.Image]:
+    """As many of the images as memory allows. A file that fails does so again when its turn comes."""
+    images, pixels = {}, 0
+    for path in paths:
+        with suppress(Exception):
+            images[path] = read_image(path)
+            pixels += images[path].width * images[path].height
+        if pixels > MOST_PIXELS_AHEAD:
+            break
+    return images
