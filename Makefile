@@ -20,13 +20,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# `only` names parts of the table of ratios; without it, the other measurements follow.
 speed: $(VENV)/.installed-dev
-	@$(BIN)/python -m benchmarks.speed $(if $(data),--data "$(data)") $(args)
-	@$(BIN)/python -m benchmarks.perturbation $(if $(data),--data "$(data)")
-	@$(BIN)/python -m benchmarks.evaluation $(if $(data),--data "$(data)")
-	@$(BIN)/python -m benchmarks.text --parts captum
-	@$(BIN)/python -m benchmarks.graphs
-	@$(BIN)/python -m benchmarks.tables
+	@$(BIN)/python -m benchmarks.speed $(only) $(if $(data),--data "$(data)") $(args)
+ifndef only
+	@$(BIN)/python -m benchmarks.costs
+	@$(BIN)/python -m benchmarks.harness $(if $(data),--data "$(data)")
+endif
 
 # For a GPU machine without network that has torch, timm, PyG and the scientific stack: `make gpu-wheels`
 # here, copy the checkout with .wheels/, and `make gpu` there.
@@ -42,9 +42,8 @@ gpu-wheels: $(VENV)/.installed-dev
 gpu:
 	$(PYTHON) -m pip install -q --no-index --no-deps --upgrade --target .wheels/site .wheels/*.whl
 	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest -q -p no:benchmark -n logical --maxprocesses 12 tests/test_gpu.py
-	$(GPU_PYTHON) -m benchmarks.speed --random-weights --repeats 3 --models resnet18,resnet50,vgg16 $(args)
-	$(GPU_PYTHON) -m benchmarks.text --random-weights --parts captum
-	$(GPU_PYTHON) -m benchmarks.graphs --repeats 1 --models gcn,GAT
+	$(GPU_PYTHON) -m benchmarks.speed ig lrp text graphs --random-weights \
+	  --matching 'resnet|vgg16|DistilBERT|gcn' $(args)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,8 @@
 
 import argparse
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,14 +12,17 @@ from contextlib import redirect_stderr
 from functools import partial
 from io import StringIO
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 
 import xaibench
-from benchmarks.timing import heading, row, seconds
+from benchmarks.timing import heading, row, timed
 from xaibench.harness import evaluate, plan, sweep
+
+XAIBENCH = Path(sys.executable).with_name("xaibench")
 
 
 def alone(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -46,21 +51,32 @@ def run(suite: str, out: str, **options: Any) -> tuple[float, float]:
 
     for module, name in ((evaluate, "_call"), (sweep, "measure"), (plan, "load_classifier")):
         setattr(module, name, partial(clocked, getattr(module, name)))
-    return seconds(partial(xaibench.run, suite, out=out, **options)), useful
+    return timed(partial(xaibench.run, suite, out=out, **options))[1], useful
 
 
 def explain(method: str, **parameters: Any) -> float:
     model = timm.create_model("resnet18").eval()
     explainer = xaibench.Explainer(model, method, features="patch:8", **parameters)
-    return seconds(partial(explainer, torch.randn(1, 3, 96, 96)))
+    return timed(partial(explainer, torch.randn(1, 3, 96, 96)))[1]
+
+
+def command(*words: str | Path) -> float:
+    return timed(partial(subprocess.run, words, check=True, capture_output=True))[1]
 
 
 def overhead(suites: list[str], keep: str | None) -> None:
-    heading("Suite", "Seconds", "Harness", "Unchanged rerun")
+    heading("Suite", "First run", "Harness", "Unchanged rerun: Python", "CLI", "make")
     for suite in suites:
         with tempfile.TemporaryDirectory() as temporary:
-            (total, useful), (again, _) = (alone(partial(run, suite, keep or temporary))[0] for _ in range(2))
-        row(suite, f"{total:.0f}", f"{1 - useful / total:.0%}", f"{again:.1f} s, {again / total:.1%}")
+            out = keep or temporary
+            (total, useful), (again, _) = (alone(partial(run, suite, out))[0] for _ in range(2))
+            by_cli = command(XAIBENCH, "run", suite, "--out", out)
+            by_make = command("make", "bench", f"suite={suite}", f"args=--out {out}")
+        reruns = (f"{spent:.1f} s, {spent / total:.1%}" for spent in (again, by_cli, by_make))
+        row(f"`{suite}`", f"{total:.0f} s", f"{1 - useful / total:.1%}", *reruns)
+    heading("Command", "Seconds")
+    for word in ("--help", "list"):
+        row(f"`xaibench {word}`", f"{command(XAIBENCH, word):.2f}")
 
 
 def growth(data: str | None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import timm
 import torch
 import torchvision
-from captum.attr import IntegratedGradients
+from captum import attr
 from torch import Tensor, nn
 from zennit.attribution import Gradient
 from zennit.composites import EpsilonGammaBox, EpsilonPlus
@@ -21,13 +21,9 @@ WEIGHTS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "vgg1
 LOW, HIGH = -2.2, 2.7  # around what ImageNet normalisation makes of black and white
 
 
-def model_pair(
-    architecture: str, pretrained: bool = True, saved: Path | None = None
-) -> tuple[nn.Module, nn.Module]:
+def model_pair(architecture: str, pretrained: bool = True) -> tuple[nn.Module, nn.Module]:
     """timm's model, and torchvision's with the same weights: Zennit is only right on the latter."""
     original = timm.create_model(WEIGHTS[architecture], pretrained=pretrained, **_init(architecture)).eval()
-    if saved:
-        original.load_state_dict(torch.load(saved, weights_only=True))
     twin = torchvision.models.get_model(architecture).eval()
     pairs = zip(twin.state_dict().items(), original.state_dict().values(), strict=True)
     twin.load_state_dict({name: weight.reshape(slot.shape) for (name, slot), weight in pairs})
@@ -53,10 +49,31 @@ def captum_ig(model: nn.Module, x: Tensor, target: Tensor, chunk: int | None, st
     """Captum cannot cut a call finer than one step of every sample, so small chunks go sample by sample."""
     size = max(1, (chunk or steps) // steps)
     parts = [
-        IntegratedGradients(model).attribute(part, target=classes, n_steps=steps, internal_batch_size=chunk)
+        attr.IntegratedGradients(model).attribute(
+            part, target=classes, n_steps=steps, internal_batch_size=chunk
+        )
         for part, classes in zip(x.split(size), target.split(size), strict=True)
     ]
     return torch.cat(parts).detach()
+
+
+def captum_map(model: nn.Module, method: str, x: Tensor, target: Tensor, chunk: int) -> Tensor:
+    """By xaibench's name for the method, on a ResNet."""
+
+    def gradcam(part: Tensor, target: Tensor) -> Tensor:
+        coarse = attr.LayerGradCam(model, model.layer4).attribute(part, target, relu_attributions=True)
+        spread = attr.LayerAttribution.interpolate(coarse, x.shape[2:], "bilinear")
+        return spread.expand_as(part)
+
+    explain = {
+        "saliency": attr.Saliency(model).attribute,
+        "input_x_gradient": attr.InputXGradient(model).attribute,
+        "guided_backprop": attr.GuidedBackprop(model).attribute,
+        "deeplift": attr.DeepLift(model).attribute,
+        "gradcam": gradcam,
+    }[method]
+    parts = zip(x.split(chunk), target.split(chunk), strict=True)
+    return torch.cat([explain(part, target=classes).detach() for part, classes in parts])
 
 
 @contextmanager

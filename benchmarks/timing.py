@@ -1,28 +1,15 @@
-"""What all benchmarks share: options, the clock, the floor, and Markdown tables."""
+"""What all benchmarks share: the clock, the floor, and Markdown tables."""
 
-import argparse
-import os
-import statistics
-import time
-from collections.abc import Callable, Iterable
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from functools import cache
 
 import torch
-from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from xaibench.core.device import seconds
 from xaibench.kernels.affine import Convolution, channels_last
 
-
-def image_parser(description: str | None, repeats: int = 3) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, default=os.environ.get("XAIBENCH_DATA"), help="holds imagenet/")
-    parser.add_argument("--random-weights", action="store_true", help="for a machine without network")
-    parser.add_argument("--repeats", type=int, default=repeats)
-    parser.add_argument("--device")
-    return parser
+CPU = torch.device("cpu")
 
 
 def row(*cells: object) -> None:
@@ -35,36 +22,29 @@ def heading(*cells: str) -> None:
     print("|" + "---|" * len(cells))
 
 
-def seconds(work: Callable[[], object]) -> float:
-    synchronise = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
-    synchronise()
-    started = time.perf_counter()
-    work()
-    synchronise()
-    return time.perf_counter() - started
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
 
 
-def in_turn(works: Iterable[Callable[[], object]], repeats: int) -> list[float]:
-    """Each one's median seconds. They take turns, so that a slow spell of the machine hits all."""
-    works = list(works)
-    rounds = [list(map(seconds, works)) for _ in range(repeats)]
-    return list(map(statistics.median, zip(*rounds, strict=True)))
+def timed[T](work: Callable[[], T], device: torch.device = CPU) -> tuple[T, float]:
+    results = []
+    spent = seconds(lambda: results.append(work()), device)
+    return results[0], spent
 
 
-def best_chunk(peer: Callable[..., Any], chunks: Iterable[int], tries: int = 2) -> int:
-    return min(chunks, key=lambda chunk: min(seconds(partial(peer, chunk=chunk)) for _ in range(tries)))
-
-
+@cache
 def best_rate(device: torch.device, dtype: torch.dtype = torch.float32) -> float:
-    """FLOP/s of a convolution that suits the hardware."""
-    x = channels_last(
-        torch.randn(256 if device.type == "cuda" else 4, 256, 28, 28, device=device, dtype=dtype)
-    )
+    """FLOP/s of a direct convolution that suits the hardware."""
+    rows = 256 if device.type == "cuda" else 4
+    x = channels_last(torch.randn(rows, 256, 28, 28, device=device, dtype=dtype))
     layer = Convolution(torch.randn(256, 256, 3, 3).to(x), None, [1, 1], [1, 1], [1, 1], 1)
-    return 2 * x.numel() * 256 * 9 / min(seconds(lambda: layer(x)) for _ in range(50))
+    return 2 * x.numel() * 256 * 9 / min(seconds(lambda: layer(x), device) for _ in range(100))
 
 
-def forward_flops(model: nn.Module, x: Tensor) -> int:
+def floor(forward: Callable[[], object], device: torch.device, exact: float, halved: float = 0) -> float:
+    """Seconds for the FLOPs of so many passes in float32, and so many that bfloat16 may do."""
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        model(x[:1])
-    return counter.get_total_flops()
+        forward()
+    rate = best_rate(device)
+    fastest = max(rate, best_rate(device, torch.bfloat16)) if halved else rate
+    return counter.get_total_flops() * (exact / rate + halved / fastest)

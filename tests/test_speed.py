@@ -1,6 +1,7 @@
 """What makes the fast path fast, by counting its work, and that it changes no result."""
 
 from collections import Counter
+from threading import get_ident
 
 import pytest
 import torch
@@ -8,11 +9,14 @@ from captum.attr import FeatureAblation, IntegratedGradients
 from torch import nn
 
 import xaibench
+from benchmarks.peers import captum_ig
+from benchmarks.race import HEADINGS, Bench, Race
 from tests.networks import distance, initialised, mlp, values
 from xaibench import Explainer
 from xaibench.harness.caller import Caller
 from xaibench.kernels import engine
 from xaibench.kernels.affine import Convolution
+from xaibench.modalities.image import encoder, files
 
 
 class Tangled(nn.Module):
@@ -91,3 +95,28 @@ def test_bf16_roughens_masked_inputs_alone_and_says_so(cnn, images, monkeypatch)
     result = xaibench.compare(cnn, images, ["deeplift"], ["fidelity"], features="patch:8", **settings)
     assert result.residuals["residual"].abs().max() < 1e-4
     assert result.manifest["boards"][0]["notes"]["deeplift"] == {"masked_precision": "bfloat16"}
+
+
+def test_the_next_shard_is_decoded_in_another_thread_and_scores_stay(suite, monkeypatch):
+    plain, read, threads = xaibench.run(suite, out="plain", track=False), files.read_image, []
+    monkeypatch.setattr("xaibench.core.model.chunk_size", lambda *sizes, fewest: 4)
+    for module in (files, encoder):
+        monkeypatch.setattr(module, "read_image", lambda path: threads.append(get_ident()) or read(path))
+    ahead = xaibench.run(suite, out="ahead", track=False)
+    assert sum(thread != get_ident() for thread in threads) == 2
+    assert ahead.scores["value"].tolist() == pytest.approx(plain.scores["value"].tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("factor", "agrees"), [(1, True), (1.05, False)])
+def test_a_race_reports_a_peer_that_disagrees(factor, agrees):
+    model, x, bench = mlp(), torch.randn(3, 6), Bench(torch.device("cpu"), None, False)
+    race = Race(
+        "ig",
+        "mlp",
+        "Captum",
+        lambda chunk: factor * captum_ig(model, x, torch.ones(3).long(), chunk),
+        bench.explaining(model, "ig", x, 1, precision="float32"),
+        chunks=(32, 96),
+    )
+    cells, agreed = race.run(bench.device, repeats=1)
+    assert agreed == agrees and cells[HEADINGS.index("Distance")] == f"{1 - 1 / factor:.2%}"
