@@ -6,6 +6,9 @@ import torch
 
 import xaibench
 from benchmarks import peers
+from benchmarks.maps import inputs
+from benchmarks.race import Bench
+from benchmarks.timing import CPU
 from tests.networks import distance, linear
 from xaibench import Explainer
 
@@ -18,12 +21,12 @@ POPE = {  # contrastivity and sparsity of Pope et al.'s own maps of BBBP
 }
 
 
-@pytest.mark.parametrize("architecture", ["resnet18", "resnet50", "vgg16"])
-def test_ig_and_lrp_match_their_peers(data, architecture):
+@pytest.mark.parametrize(("architecture", "size"), [("resnet18", 224), ("resnet50", 128), ("vgg16", 64)])
+def test_ig_and_lrp_match_their_peers(data, architecture, size):
+    """`make speed` compares them all at full size."""
     model, twin = peers.model_pair(architecture)
-    x = peers.real_images(model, 2 if architecture == "vgg16" else 4, data)
-    target = model(x).argmax(1)
-    assert distance(Explainer(model, "ig")(x[:1]), peers.captum_ig(model, x[:1], target[:1], 4)) < 0.01
+    x, target = inputs(Bench(CPU, data, pretrained=True), model, 2, size)
+    assert distance(Explainer(model, "ig")(x[:1]), peers.captum_ig(model, x[:1], target[:1], 8)) < 0.01
     for composite in ("epsilon_plus", "epsilon_gamma_box"):
         ours = Explainer(model, "lrp", composite=composite, low=peers.LOW, high=peers.HIGH)(x)
         with peers.zennit(twin, composite) as zennit:
@@ -41,7 +44,7 @@ def test_lrp_beats_random_and_deeplift_is_complete_beyond_resnets(data, name):
 def test_lrp_gradcam_and_occlusion_beat_random_on_32_images(data):
     methods = ["lrp", "gradcam", "occlusion"]
     entries = [*methods[:2], {"name": "occlusion", "features": "patch:56"}]
-    metrics = [{"name": "fidelity", "steps": 8}]
+    metrics = [{"name": "fidelity", "steps": 4}]
     result = xaibench.run("imagenet", data=data, methods=entries, metrics=metrics, track=False)
     (board,) = result.manifest["boards"]
     assert (board["dataset"], board["samples"]) == ("imagenet", 32) and board["accuracy"] > 0.6

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import uuid
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,13 @@ def _follow(names: set[str], own_package: str, own_file: Path, found: dict[str, 
             found[name] = Path(spec.origin or roots[0]).stat().st_mtime_ns
             continue
         files = [file for root in roots for file in (sorted(root.rglob("*.py")) if root.is_dir() else [root])]
-        trees = [ast.parse(file.read_bytes()) for file in files if file.suffix == ".py" and file != own_file]
-        found[name] = [ast.dump(tree) for tree in trees]
-        _follow({imported for tree in trees for imported in _imports(tree)}, own_package, own_file, found)
+        read = [_outline(file.read_bytes()) for file in files if file.suffix == ".py" and file != own_file]
+        found[name] = [code for code, _ in read]
+        _follow({imported for _, imports in read for imported in imports}, own_package, own_file, found)
+
+
+@lru_cache(maxsize=4096)
+def _outline(source: bytes) -> tuple[str, frozenset[str]]:
+    """A digest of the code, and its imports. Each plugin of a package would parse all of it again."""
+    tree = ast.parse(source)
+    return digest(ast.dump(tree)), frozenset(_imports(tree))
