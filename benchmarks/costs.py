@@ -46,12 +46,12 @@ def cases(device: torch.device) -> Iterator[tuple[str, nn.Module, Any, dict[str,
 
 def cell(work: Callable[[xaibench.Probe], Any], probe: xaibench.Probe, one_pass: float) -> str:
     """Empty where it does not apply. The first call, on one sample, pays for the set-up."""
-    (outcome,) = each_or_alone(lambda _: [work(probe.take([0]).afresh())], [0]).values()
-    if isinstance(outcome, str):
-        return "failed" * outcome.startswith("failed")
-    fresh = probe.afresh()
-    _, spent = timed(partial(each_or_alone, lambda _: [work(fresh)], [0]), probe.x.device)
-    return f"{1000 * spent / len(probe):.3g} ({fresh.passes.total() * one_pass / spent:.0%})"
+    for own in (probe.take([0]).afresh(), probe.afresh()):
+        outcomes, spent = timed(partial(each_or_alone, lambda _, own=own: [work(own)], [0]), probe.x.device)
+        if isinstance(outcomes[0], str):
+            return "failed" * outcomes[0].startswith("failed")
+    share = own.passes.total() * one_pass / spent
+    return f"{1000 * spent / len(probe):.4g}" + f" ({share:.0%})" * bool(share)
 
 
 def column(probe: xaibench.Probe, choices: dict[str, list[Choice]]) -> Iterator[str]:

@@ -63,7 +63,7 @@ def captum_map(model: nn.Module, method: str, x: Tensor, target: Tensor, chunk: 
     def gradcam(part: Tensor, target: Tensor) -> Tensor:
         coarse = attr.LayerGradCam(model, model.layer4).attribute(part, target, relu_attributions=True)
         spread = attr.LayerAttribution.interpolate(coarse, x.shape[2:], "bilinear")
-        return spread.expand_as(part)
+        return spread.expand_as(part) / part.shape[1]
 
     explain = {
         "saliency": attr.Saliency(model).attribute,

@@ -117,3 +117,21 @@ def test_occlusion_runs_the_first_layer_on_patches_and_gives_a_blank_patch_exact
     )
     assert distance(maps * 3 * 64, expected) < 1e-3
     assert areas[1].tolist() == [12, 12] and not maps[1, :, :8, :8].any()
+
+
+@pytest.mark.parametrize("layers", [["stem"], ["layers.5"], ["layers.0"], ["layers.7", "layers.3", "stem"]])
+def test_gradcam_reads_the_program_where_that_holds_the_layer(layers, images):
+    model, outputs = initialised(Tangled()), {}
+    explain = Explainer(model, "gradcam_avg", layers=layers, device="cpu")
+    for name in layers:
+        model.get_submodule(name).register_forward_hook(lambda _, __, z, name=name: outputs.update({name: z}))
+    gradients = torch.autograd.grad(
+        model(images.clone().requires_grad_())[:, 1].sum(), list(outputs.values())
+    )
+    maps = [
+        nn.functional.interpolate((g.mean((2, 3), True) * z).sum(1, True).relu(), 16, mode="bilinear")
+        for z, g in zip(outputs.values(), gradients, strict=True)
+    ]
+    torch.testing.assert_close(
+        explain(images, 1).sum(1, True), torch.stack(maps).mean(0), atol=1e-6, rtol=1e-3
+    )

@@ -2,12 +2,13 @@
 
 import time
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from xaibench.errors import NotApplicable, describe
 from xaibench.kernels.affine import Affine
@@ -22,6 +23,7 @@ from xaibench.kernels.nearby import Nearby
 from xaibench.kernels.program import Program
 from xaibench.kernels.replay import Replay
 from xaibench.kernels.rough import in_bfloat16
+from xaibench.kernels.taps import Tapped, Taps
 from xaibench.kernels.winograd import tiled
 
 Precision = Literal["mixed", "float32", "bf16"]
@@ -126,6 +128,24 @@ class Engine:
         program = self._tiled_if_any(keep_ties=True)
         gradient = self.once("gradient", lambda: self._checked_gradient(program))
         return self.in_chunks(gradient, x, context, target)
+
+    def taps(
+        self, layers: Sequence[str], key: Hashable, plain: Callable[[Tensor, Tensor], Tapped]
+    ) -> Taps | None:
+        """For these modules' outputs, if that gives what `plain(x, target)` does."""
+
+        def checked(program: Program) -> Taps | None:
+            last = {name: step.node for step in self.program().steps for name in step.modules}
+            expected = tree_leaves(plain(self.x, self._target))
+            try:
+                taps = Taps(program, [last[name] for name in layers], self.x.dtype)
+                pairs = zip(tree_leaves(taps(self.x, self.context, self._target)), expected, strict=True)
+            except (KeyError, AttributeError, RuntimeError):  # such as an output that is fused away
+                return None
+            return taps if all(_close(*pair, LOGIT_TOLERANCE) for pair in pairs) else None
+
+        program = self._tiled_if_any(keep_ties=True)
+        return self.once(("taps", key), partial(checked, program)) if program else None
 
     def integrator(self, exact: bool = False) -> tuple[Integrator, torch.dtype]:
         """The fastest way to integrate gradients that passes its check, and its backward precision."""
@@ -301,6 +321,10 @@ def _agree(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) ->
             actual = compute()
     except (RuntimeError, IndexError):  # such as an operation that lacks this precision or length
         return False
+    return _close(actual, expected, tolerance)
+
+
+def _close(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
     return actual.shape == expected.shape and bool((actual - expected).norm() <= tolerance * expected.norm())
 
 

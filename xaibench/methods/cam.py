@@ -14,6 +14,7 @@ from xaibench.core.parameters import Checked, LayerName, check_layer
 from xaibench.core.probe import Probe
 from xaibench.core.registry import method
 from xaibench.errors import NotApplicable
+from xaibench.kernels.taps import Tapped
 
 LayerNames = Annotated[
     list[str] | None, MinLen(1), Checked(lambda names, layers: [check_layer(n, layers) for n in names or []])
@@ -70,7 +71,7 @@ def upsample(probe: Probe, coarse: Tensor) -> Tensor:
     return (stretched.expand_as(x) / x.shape[1]).movedim(1, channels)
 
 
-class _Taps(TorchFunctionMode):
+class _Outputs(TorchFunctionMode):
     """Keeps layers' outputs, each after some further function calls, such as a functional ReLU."""
 
     def __init__(self) -> None:
@@ -102,21 +103,33 @@ def _mean_map(
     probe: Probe, layers: Sequence[str], chosen: bool, pool: Callable[..., Tensor] = torch.mean
 ) -> Tensor:
     """A layer `chosen` by the user is read exactly at its output."""
-    taps, trailing = _Taps(), {} if chosen else probe.anatomy.grids.trailing
+    layers, taps = list(dict.fromkeys(layers)), None
+    if not probe.batch.context and probe.batch.lengths is None:
+        plain = partial(_by_hooks, probe.take([0]).afresh(), layers, chosen)
+        taps = probe.engine.taps(layers, (*layers, chosen), plain)
+    if taps:
+        probe.count(forward=len(probe), backward=len(probe))
+    tapped = (
+        taps(probe.x, {}, probe.target) if taps else _by_hooks(probe, layers, chosen, probe.x, probe.target)
+    )
+    maps = []
+    for name, pair in zip(layers, tapped, strict=True):
+        features, gradient = (probe.anatomy.grids.layouts[name].as_grid(part, len(probe)) for part in pair)
+        weights = pool(gradient, tuple(range(2, gradient.ndim)), keepdim=True)
+        maps.append(upsample(probe, (weights * features).sum(1, keepdim=True).relu()))
+    return torch.stack(maps).mean(0)
+
+
+def _by_hooks(probe: Probe, layers: Sequence[str], chosen: bool, x: Tensor, target: Tensor) -> Tapped:
+    taps, trailing = _Outputs(), {} if chosen else probe.anatomy.grids.trailing
     with ExitStack() as hooks, torch.enable_grad(), taps:
         for name in layers:
             tap = partial(taps.tap, name, trailing.get(name, 0))
             layer = probe.module.model.get_submodule(name)
             hooks.enter_context(layer.register_forward_hook(lambda _, __, output, tap=tap: tap(output)))
-        logit = probe.module(probe.x).gather(1, probe.target[:, None]).sum()
-    outputs = taps.outputs
-    for name in set(layers) - outputs.keys():
+        logit = probe.module(x).gather(1, target[:, None]).sum()
+    for name in set(layers) - taps.outputs.keys():
         raise NotApplicable(f"the model skips the layer {name!r} for this input")
-    gradients = torch.autograd.grad(logit, list(outputs.values()), materialize_grads=True)
-    maps = []
-    for (name, output), gradient in zip(outputs.items(), gradients, strict=True):
-        layout = probe.anatomy.grids.layouts[name]
-        features, gradient = (layout.as_grid(part, len(probe)) for part in (output.detach(), gradient))
-        weights = pool(gradient, tuple(range(2, gradient.ndim)), keepdim=True)
-        maps.append(upsample(probe, (weights * features).sum(1, keepdim=True).relu()))
-    return torch.stack(maps).mean(0)
+    outputs = [taps.outputs[name] for name in layers]
+    gradients = torch.autograd.grad(logit, outputs, materialize_grads=True)
+    return [(output.detach(), gradient) for output, gradient in zip(outputs, gradients, strict=True)]
