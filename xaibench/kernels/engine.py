@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, Literal
 
 import torch
@@ -125,8 +126,7 @@ class Engine:
                 self.chunk //= 2
 
     def gradient(self, x: Tensor, context: Context, target: Tensor) -> Tensor:
-        program = self._tiled_if_any(keep_ties=True)
-        gradient = self.once("gradient", lambda: self._checked_gradient(program))
+        gradient = self.once("gradient", partial(self._checked_gradient, self._gradient_programs()))
         return self.in_chunks(gradient, x, context, target)
 
     def taps(
@@ -149,8 +149,8 @@ class Engine:
 
     def integrator(self, exact: bool = False) -> tuple[Integrator, torch.dtype]:
         """The fastest way to integrate gradients that passes its check, and its backward precision."""
-        program, mixed = self._tiled_if_any(keep_ties=True), self.mixed and not exact
-        integrate, dtype = self.once(("ig", mixed), lambda: self._checked_integrator(program, mixed))
+        programs, mixed = self._gradient_programs(), self.mixed and not exact
+        integrate, dtype = self.once(("ig", mixed), lambda: self._checked_integrator(programs, mixed))
         return partial(integrate, chunk=self.chunk), dtype
 
     def lrp(self, key: Hashable, build: Callable[..., Lrp]) -> Lrp:
@@ -199,6 +199,10 @@ class Engine:
         program = self._program_if_any()
         return program and self.once(("tiled", keep_ties), partial(checked, program))
 
+    def _gradient_programs(self) -> list[Program]:
+        """The fastest first. Each rounds in its own way, which may flip a ReLU and so fail a check."""
+        return list(filter(None, dict.fromkeys([self._tiled_if_any(keep_ties=True), self._program_if_any()])))
+
     def once[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """Build it on first use, and count that time as set-up."""
         if key not in self._prepared:
@@ -239,24 +243,24 @@ class Engine:
         example = (self.x[rows], take(self.context, rows)) if copies > 1 else (self.x, self.context)
         return _agree(partial(program.forward, *example), self._logits[rows], LOGIT_TOLERANCE)
 
-    def _checked_gradient(self, program: Program | None) -> Gradient:
-        if program:
+    def _checked_gradient(self, programs: list[Program]) -> Gradient:
+        for program in programs:
             tuned = partial(backpropagate, program, gradient_rules(program, self.x.dtype), self.x.dtype, None)
             example = (self.x, self.context, self._target)
             if _agree(partial(tuned, *example), self._autograd(*example), GRADIENT_TOLERANCE):
                 return Replay(tuned)
         return self._autograd
 
-    def _checked_integrator(self, program: Program | None, mixed: bool) -> tuple[Integrator, torch.dtype]:
+    def _checked_integrator(self, programs: list[Program], mixed: bool) -> tuple[Integrator, torch.dtype]:
         plain: Integrator = partial(path_gradient, self._autograd)
-        if program:
+        if programs:
             rule = nodes_and_weights("gauss_legendre", IG_CHECK_STEPS)
             example = (torch.zeros_like(self.x), self.x, self.context, self._target, rule, self.chunk)
             expected = plain(*example)
             # float16 has three more bits than bfloat16, but little range: bring the gradient near 1.
             halves = [torch.float16, torch.bfloat16] if self.x.is_cuda else [torch.bfloat16]
             scale = 2.0 ** float((-expected.abs().max().log2()).round().nan_to_num(0).clamp(-10, 10))
-            for dtype in halves * mixed + [self.x.dtype]:
+            for dtype, program in product(halves * mixed + [self.x.dtype], programs):
                 tuned = _tuned_integrator(program, dtype, scale if dtype == torch.float16 else 1)
                 if _agree(partial(tuned, *example), expected, IG_TOLERANCE):
                     return (_unless_overflow(tuned, plain) if dtype == torch.float16 else tuned), dtype
