@@ -28,7 +28,7 @@ def ig(bench: Bench) -> Iterator[Race]:
     for name, size in [*((name, 224) for name in peers.WEIGHTS), *UNTUNED]:
         tuned = name in peers.WEIGHTS
         model = (
-            peers.model_pair(name, bench.pretrained)[0]
+            peers.model_pair(name, bench.pretrained, bench.weights)[0]
             if tuned
             else timm.create_model(name, bench.pretrained)
         )
@@ -51,7 +51,7 @@ def ig(bench: Bench) -> Iterator[Race]:
 def lrp(bench: Bench) -> Iterator[Race]:
     many = bench.pick(4, 128)
     for name, size, count in [*((name, 224, many) for name in peers.WEIGHTS), ("resnet50", 96, 1)]:
-        model, twin = peers.model_pair(name, bench.pretrained)
+        model, twin = peers.model_pair(name, bench.pretrained, bench.weights)
         x, target = inputs(bench, model, count, size)
         for rule, composite in COMPOSITES.items():
             with peers.zennit(twin.to(bench.device), composite) as zennit:

@@ -21,9 +21,13 @@ WEIGHTS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "vgg1
 LOW, HIGH = -2.2, 2.7  # around what ImageNet normalisation makes of black and white
 
 
-def model_pair(architecture: str, pretrained: bool = True) -> tuple[nn.Module, nn.Module]:
+def model_pair(
+    architecture: str, pretrained: bool = True, folder: Path | None = None
+) -> tuple[nn.Module, nn.Module]:
     """timm's model, and torchvision's with the same weights: Zennit is only right on the latter."""
     original = timm.create_model(WEIGHTS[architecture], pretrained=pretrained, **_init(architecture)).eval()
+    if folder and (saved := folder / f"{architecture}.pt").is_file():
+        original.load_state_dict(torch.load(saved, weights_only=True))
     twin = torchvision.models.get_model(architecture).eval()
     pairs = zip(twin.state_dict().items(), original.state_dict().values(), strict=True)
     twin.load_state_dict({name: weight.reshape(slot.shape) for (name, slot), weight in pairs})

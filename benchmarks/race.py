@@ -26,6 +26,7 @@ class Bench:
     device: torch.device
     data: Path | None  # holds imagenet/
     pretrained: bool
+    weights: Path | None = None  # holds state dicts, such as resnet18.pt
 
     def pick[T](self, cpu: T, gpu: T) -> T:
         return gpu if self.device.type == "cuda" else cpu
