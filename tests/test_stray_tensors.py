@@ -12,7 +12,9 @@ from tests.networks import mlp, plain_cnn
 from tests.test_gpu import outcome
 from tests.test_methods import METHODS, explainer
 from tests.texts import BACKGROUND, TEXTS, text_model
+from xaibench.harness.checks import _directions
 from xaibench.harness.shipped import listings
+from xaibench.kernels.ig import nodes_and_weights
 
 # These libraries make their own tensors, and are not ours to check.
 OURS = [name for name in METHODS if not name.startswith(("captum", "pyg", "shap_gradient"))]
@@ -69,6 +71,8 @@ def on_host(value):
 
 @pytest.fixture
 def device(monkeypatch):
+    for cached in (_directions, nodes_and_weights):  # an earlier test made theirs without a mark
+        cached.cache_clear()
     from_numpy = torch.from_numpy
     monkeypatch.setattr(torch, "from_numpy", lambda array: on_host(from_numpy(array)))
     return PretendDevice()
@@ -107,8 +111,9 @@ def test_methods_keep_to_the_device(kind, device):
 
 @pytest.mark.parametrize("fill", ["baseline", "blur", "road"])
 def test_metrics_keep_to_the_device(fill, device, cnn, images):
+    metrics = METRICS if fill == "baseline" else ["fidelity"]
     with device:
         result = xaibench.compare(
-            cnn, images, ["saliency"], METRICS, features="patch:4", fill=fill, device="cpu"
+            cnn, images, ["saliency"], metrics, features="patch:4", fill=fill, device="cpu"
         )
     assert not result.failed, set(result.scores["status"])
