@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import xaibench
 from benchmarks import peers
 from benchmarks.maps import inputs
-from benchmarks.race import Bench, Race, Work
+from benchmarks.race import Bench, Race, Work, best_chunk
 from benchmarks.timing import floor, timed
 from xaibench.metrics.salient import gini
 
@@ -103,8 +103,9 @@ def _racing(bench: Bench) -> Callable[..., Race]:
     x, _ = inputs(bench, original, bench.pick(8, 64))
     model.to(bench.device)
     forward = torch.no_grad()(lambda chunk: [model(part) for part in x.repeat(4, 1, 1, 1).split(chunk)])
-    sizes = bench.pick((2, 4, 8), (16, 32, 64)) * 2
-    chunk = min(sizes, key=lambda size: timed(partial(forward, size), bench.device)[1])
+    chunk = best_chunk(
+        lambda size: timed(partial(forward, size), bench.device)[1], bench.pick((2, 4, 8), (16, 32, 64))
+    )
 
     def race(work: str, peer: str, methods: list[str], metrics: list[str], passes: int, **more: Any) -> Race:
         return Race(

@@ -68,7 +68,7 @@ class Race:
         def peer_seconds(chunk: int) -> float:
             return timed(partial(self.peer, chunk=chunk), device)[1]
 
-        chunk = _best_chunk(peer_seconds, self.chunks) if self.chunks else None
+        chunk = best_chunk(peer_seconds, self.chunks) if self.chunks else None
         default = self.default_chunk and peer_seconds(self.default_chunk)
         ours, first = timed(partial(self._warmed, device), device)
         works = [partial(self.peer, chunk=chunk) if chunk else self.peer, ours]
@@ -107,7 +107,7 @@ class Race:
         return work
 
 
-def _best_chunk(seconds: Callable[[int], float], chunks: Sequence[int]) -> int:
+def best_chunk(seconds: Callable[[int], float], chunks: Sequence[int]) -> int:
     """A short call is tried twice, since the first of each size pays for the libraries' own set-up."""
 
     def fastest(chunk: int) -> float:

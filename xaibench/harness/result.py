@@ -89,22 +89,17 @@ class Result:
 
     def boards(self) -> Iterator[tuple[dict[str, Any], Self]]:
         """The facts and the results of each pair of data set and model."""
-        return iter(self._boards)
+        return zip(self.manifest["boards"], self._boards, strict=True)
 
     @cached_property
-    def _boards(self) -> list[tuple[dict[str, Any], Self]]:
-        return list(self._split())
-
-    def _split(self) -> Iterator[tuple[dict[str, Any], Self]]:
+    def _boards(self) -> list[Self]:
+        boards = []
         for facts in self.manifest["boards"]:
             tables = (getattr(self, name) for name in TABLES)
             own = [t[(t["dataset"] == facts["dataset"]) & (t["model"] == facts["model"])] for t in tables]
-            yield (
-                facts,
-                type(self)(
-                    **dict(zip(TABLES, own, strict=True)), manifest=self.manifest | {"boards": [facts]}
-                ),
-            )
+            manifest = self.manifest | {"boards": [facts]}
+            boards.append(type(self)(**dict(zip(TABLES, own, strict=True)), manifest=manifest))
+        return boards
 
     def picture(self, method: str, sample: str) -> Picture:
         """Of a result with one board. The method "" is the input."""

@@ -133,7 +133,8 @@ class Nearby:
                     values[node] = read(node, whole)
                 values[step.node] = step.call(values)
             for node in step.expired:
-                values.pop(node, None), patches.pop(node, None)
+                values.pop(node, None)
+                patches.pop(node, None)
         return values[self.program.trace.output]
 
 
