@@ -49,9 +49,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -e ".[graph]"
+	$(BIN)/pip install -e ".[graph,ray]"
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -e ".[dev,graph]"
+	$(BIN)/pip install -e ".[dev,graph,ray]"
 	@touch $@ $(VENV)/.installed

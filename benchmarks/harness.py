@@ -20,7 +20,7 @@ import torch
 
 import xaibench
 from benchmarks.timing import heading, row, timed
-from xaibench.harness import evaluate, plan, sweep
+from xaibench.harness import evaluate, plan, worker
 
 XAIBENCH = Path(sys.executable).with_name("xaibench")
 
@@ -49,7 +49,7 @@ def run(suite: str, out: str, **options: Any) -> tuple[float, float]:
             depth -= 1
             useful += (time.perf_counter() - started) * (depth == 0)
 
-    for module, name in ((evaluate, "_call"), (sweep, "measure"), (plan, "load_classifier")):
+    for module, name in ((evaluate, "_call"), (worker, "measure"), (plan, "load_classifier")):
         setattr(module, name, partial(clocked, getattr(module, name)))
     return timed(partial(xaibench.run, suite, out=out, **options))[1], useful
 

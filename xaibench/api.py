@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from xaibench.core.caches import open_cache
 from xaibench.core.data import Task
-from xaibench.core.device import choose_device, exact_arithmetic
+from xaibench.core.device import exact_arithmetic
 from xaibench.core.parameters import check_layer
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, PublishError, describe
@@ -209,23 +211,26 @@ def run(
     until_separated: bool = False,
     max_samples: int | None = None,
     device: Device = None,
-    workers: int = 1,
+    workers: int | None = None,
+    ray_address: str | None = None,
     track: bool = True,
 ) -> Result:
     """Run a shipped suite or a YAML file, write `out/<suite>/` and, with `track`, log it to MLflow.
 
     With `until_separated`, a board's samples double, up to `max_samples`, until one method leads alone.
+    Several `workers` start a local Ray; a `ray_address` joins a cluster, by default with all its GPUs.
     """
     from xaibench.harness import looks
     from xaibench.harness.collect import collect
+    from xaibench.harness.crew import crew_for
     from xaibench.harness.plan import plan
-    from xaibench.harness.shelf import open_cache
+    from xaibench.harness.store import locked
     from xaibench.harness.suite import load_suite
     from xaibench.harness.sweep import Sweep
     from xaibench.outputs.terminal import progress_bar, say
 
-    if workers != 1:
-        raise InputError("workers: this version runs in one process, so it must be 1")
+    if workers is not None and not (isinstance(workers, int) and workers > 0):
+        raise InputError("--workers must be 1 or more")
     if max_samples is not None and not until_separated:
         raise InputError("--max-samples is the cap of --until-separated; for a fixed number, use --samples")
     if max_samples is not None and not (isinstance(max_samples, int) and max_samples > 1):
@@ -234,7 +239,7 @@ def run(
     out, sweeps = Path(out).expanduser(), []
 
     def sweep_of(board: Board) -> Sweep:
-        sweep = Sweep(board, loaded.methods, loaded.metrics, cache)
+        sweep = Sweep(board, loaded.methods, loaded.metrics, crew, cache)
         with progress_bar(
             f"{board.dataset} · {board.model_name}" + f" · {len(board.ids)} samples" * until_separated
         ) as progress:
@@ -244,14 +249,14 @@ def run(
     def is_separated(sweep: Sweep) -> bool:
         return all(verdict.separated for verdict in collect([sweep], loaded.describe()).verdicts)
 
-    with plugin_scope() as files:
+    with plugin_scope() as files, ExitStack() as stack:
         loaded = load_suite(suite, files, samples, plugins, **lists)
         if until_separated and not any(c.judges for m in loaded.metrics for c in m.entry.columns.values()):
             raise InputError("until_separated needs a metric that ranks the methods, such as fidelity")
         cap = max_samples or max(looks.MOST_SAMPLES, loaded.samples or 0)
-        boards = plan(
-            replace(loaded, samples=cap) if until_separated else loaded, data, choose_device(device), say
-        )
+        crew = stack.enter_context(crew_for(loaded, files, device, workers, ray_address, say))
+        sized = replace(loaded, samples=cap) if until_separated else loaded
+        boards = plan(sized, data, crew.planning_device, say, pack=crew.pack)
         cache = open_cache(out)
         for board in boards:
             sweeps.append(
@@ -268,8 +273,10 @@ def run(
         "max_samples": max_samples,
     }
     result = Result.of(collect(sweeps, loaded.describe(), _command(suite, options, plugins)))
-    result.save(out / loaded.name)
-    result.write_views(out / loaded.name)
+    with locked(out / loaded.name):
+        if earlier := result.save(out / loaded.name):
+            say(f"The results that were in {out / loaded.name} differ from these, and are kept in {earlier}")
+        result.write_views(out / loaded.name)
     if track:
         try:
             result.link = _publish(result, out / loaded.name)
@@ -308,10 +315,11 @@ def _command(suite: str | Path, options: dict[str, Any], plugins: Sequence[str |
 
 
 def _publish(result: Result, folder: Path) -> str:
+    from xaibench.harness.store import out_of
     from xaibench.outputs import tracking
 
     try:
-        return tracking.publish(result, folder.resolve().parent)
+        return tracking.publish(result, out_of(folder))
     except Exception as error:
         later = f"The results are saved; log them later with: xaibench publish {shlex.quote(str(folder))}"
         raise PublishError(f"MLflow did not take the results ({describe(error)}). {later}") from error
@@ -326,6 +334,7 @@ def _evaluate(
     **given: Any,
 ) -> Result:
     from xaibench.harness.collect import collect
+    from xaibench.harness.crew import OneProcess
     from xaibench.harness.sweep import Sweep
 
     chosen, caller = choose_all("metric", metrics, Place(("metrics",))), Caller.of(module, **given)
@@ -336,7 +345,7 @@ def _evaluate(
         choice.check_layers([board.model.module.model])
     board.model.prepare(example)
     board.facts |= hashes(board, example)
-    sweep = Sweep(board, methods, chosen, cache=None)
+    sweep = Sweep(board, methods, chosen, OneProcess(board.model.device, methods, chosen), cache=None)
     sweep.run(lambda *_: None)
     described = {
         "methods": [method.describe() for method in methods],

@@ -16,6 +16,10 @@ class PublishError(RuntimeError):
     """MLflow did not take the results, which are still on disk."""
 
 
+class WorkerError(RuntimeError):
+    """A run's workers cannot go on. What they have finished is cached."""
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, and which valid name is nearest."""
     names = {choice.lower(): choice for choice in sorted(valid)}

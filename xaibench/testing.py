@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +17,7 @@ from xaibench.core.seeds import seeded
 from xaibench.errors import InputError, NotApplicable, describe, unknown
 from xaibench.harness.board import Board
 from xaibench.harness.caller import Caller
-from xaibench.harness.checks import broken_promises
+from xaibench.harness.checks import broken_promise
 from xaibench.harness.choice import Choice, choose
 from xaibench.harness.evaluate import explain, measure
 from xaibench.harness.plugins import plugin_scope
@@ -136,8 +136,8 @@ def _status(choice: Choice, modality: str) -> str:
 def _scores(method: Choice) -> Work:
     def work(board: Board, positions: list[int]) -> list[Tensor]:
         maps = explain(method, board.probe(positions))
-        checks = pd.DataFrame([own.check for own in maps]).assign(method=method.label)
-        for _, remark in broken_promises(checks, [method] * (len(maps) == SAMPLES)):
+        totals, promised = (np.array([own.check[name] for own in maps]) for name in ("total", "promised"))
+        if len(maps) == SAMPLES and (remark := broken_promise(method, totals, promised)):
             raise _Broken(f"it {remark}, which it promises")
         return [own.scores for own in maps]
 

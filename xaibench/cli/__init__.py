@@ -1,9 +1,14 @@
-"""The command line. Exit status: 0 done; 1 some cell or check failed, or got worse; 2 bad input."""
+"""The command line. Exit status: 0 done; 1 something failed or got worse; 2 bad input; 130 stopped."""
 
+import errno
 import logging
 import os
+import shlex
+import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,7 +18,7 @@ import typer
 
 from xaibench.cli import analyse, results
 from xaibench.cli.options import Data, Device, Features, Model, Out, Plugins, entry
-from xaibench.errors import InputError, PublishError
+from xaibench.errors import InputError, PublishError, WorkerError
 from xaibench.harness.shipped import Listing, listings
 
 app = typer.Typer(
@@ -52,33 +57,42 @@ def run(
         int | None, typer.Option(metavar="N", help="The cap for that; by default 1024.")
     ] = None,
     device: Device = None,
-    workers: Annotated[int, typer.Option(metavar="N", help="Processes; this version has only 1.")] = 1,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Processes on a local Ray, one per GPU; by default no Ray."),
+    ] = None,
+    ray_address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Join a Ray cluster, by default with all its GPUs."),
+    ] = None,
     track: Annotated[bool, typer.Option(help="Log the results to MLflow.")] = True,
     debug: Annotated[bool, typer.Option("--debug", help="Print the traceback of each failing cell.")] = False,
 ) -> None:
     """Run a suite, or only what is new in it, and print its leaderboard."""
-    from xaibench import api
-    from xaibench.outputs.terminal import show
-
     if debug:
         logging.getLogger("xaibench").addHandler(logging.StreamHandler())
         logging.getLogger("xaibench").setLevel(logging.DEBUG)
-    result = api.run(
-        suite,
-        data=data,
-        out=out,
-        samples=samples,
-        datasets=datasets,
-        models=models,
-        methods=methods,
-        metrics=metrics,
-        plugins=plugin or [],
-        until_separated=until_separated,
-        max_samples=max_samples,
-        device=device,
-        workers=workers,
-        track=track,
-    )
+    with _resumable(out):
+        from xaibench import api
+        from xaibench.outputs.terminal import show
+
+        result = api.run(
+            suite,
+            data=data,
+            out=out,
+            samples=samples,
+            datasets=datasets,
+            models=models,
+            methods=methods,
+            metrics=metrics,
+            plugins=plugin or [],
+            until_separated=until_separated,
+            max_samples=max_samples,
+            device=device,
+            workers=workers,
+            ray_address=ray_address,
+            track=track,
+        )
     show(result)
     print(f"Report: {result.folder}{os.sep}report.html")
     if result.link:
@@ -209,6 +223,29 @@ def main() -> None:
     except (InputError, PublishError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@contextmanager
+def _resumable(out: Path) -> Iterator[None]:
+    """A scheduler's SIGTERM counts as Ctrl-C."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (KeyboardInterrupt, OSError, WorkerError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        if isinstance(error, OSError):
+            cause = f"The disk is full. `xaibench cache --out {shlex.quote(str(out))}` shows what can go."
+        else:
+            cause = f"error: {error}" if isinstance(error, WorkerError) else "Stopped."
+        again = shlex.join(["xaibench", *sys.argv[1:]])
+        print(
+            f"{cause}\nWhat is finished is cached. To resume, run the same command:\n  {again}",
+            file=sys.stderr,
+        )
+        raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _installed() -> list[Listing]:

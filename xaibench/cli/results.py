@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from xaibench.cli.options import Out
+from xaibench.core import caches
 from xaibench.outputs import server
 
 app = typer.Typer()
@@ -43,9 +44,36 @@ def report(folder: Folder) -> None:
 def publish(folder: Folder) -> None:
     """Log stored results to MLflow, for example after a run on a machine without it."""
     from xaibench import api
+    from xaibench.harness.store import out_of
 
     for link in api.publish(folder):
-        print_link(link, folder.resolve().parent if (folder / "manifest.json").exists() else folder)
+        print_link(link, out_of(folder) if (folder / "manifest.json").exists() else folder)
+
+
+@app.command()
+def cache(
+    out: Out = Path("results"),
+    prune: Annotated[
+        float | None,
+        typer.Option(metavar="DAYS", min=0, help="Delete cached scores unused for so long; 0 deletes all."),
+    ] = None,
+) -> None:
+    """Show the size of the caches, and prune the one of scores. Saved results are never touched."""
+    from rich.filesize import decimal
+
+    if prune is not None:
+        print(f"Freed {decimal(caches.prune(out, prune))}.")
+    scores = list(caches.contents(out / caches.RESULTS))
+    print(f"Scores, maps and pictures: {decimal(sum(own.size for own in scores))} in {out / caches.RESULTS}")
+    for days in (1, 7, 30):
+        if size := sum(own.size for own in scores if own.idle_days >= days):
+            print(f"  --prune {days} would free {decimal(size)}")
+    others = list(caches.contents(caches.cache_folder()))
+    print(
+        f"Data sets and trained models: {decimal(sum(own.size for own in others))} in {caches.cache_folder()}"
+    )
+    for own in others:
+        print(f"  {own.folder.name}: {decimal(own.size)}")
 
 
 @app.command()

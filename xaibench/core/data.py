@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import platformdirs
 from torch import Tensor, nn
 
 from xaibench.core.rows import Row, frame_of
@@ -113,8 +112,3 @@ class Classifier:
 
 def _name(label: Any) -> str:
     return f"{label:.15g}" if isinstance(label, float) else str(label)
-
-
-def cache_folder() -> Path:
-    """Holds downloaded data sets and trained weights."""
-    return platformdirs.user_cache_path("xaibench")

@@ -53,6 +53,7 @@ class Model:
                 layer.register_forward_pre_hook(_allow_backward)
         self._original: Model | None = None
         self._prepared: dict[Hashable, tuple[Engine, Anatomy]] = {}
+        self._examples: list[Batch] = []  # that it was prepared on
         self._lent: dict[str, Logits] = {}
         self._twins: dict[Hashable, Self] = {}  # with other weights
         self.train_on_shuffled_labels: Callable[[], nn.Module] | None = None
@@ -71,7 +72,15 @@ class Model:
         key = (batch.x.shape[1:], *((name, value.shape[1:]) for name, value in batch.context.items()))
         if key not in self._prepared:
             self._prepared[key] = self._prepare(batch)
+            self._examples.append(batch.take([0]))
         return self._prepared[key]
+
+    def prepare_again(self) -> None:
+        """After the module was tampered with, since what was prepared meanwhile may have copied that."""
+        examples = self._examples
+        self._forget()
+        for example in examples:
+            self.prepare(example)
 
     def lend(self, borrower: str) -> Logits:
         """A copy for third-party code, whose hooks, modes and buffers then stay its own."""
@@ -85,6 +94,13 @@ class Model:
     def take_back(self, borrower: str) -> None:
         """Drop a copy that an exception may have left with hooks on it."""
         self._lent.pop(borrower, None)
+
+    def renew(self, borrower: str) -> None:
+        """Replace the borrower's copies, whatever it did to them."""
+        for twin in self._twins.values():
+            twin.take_back(borrower)
+        if self._lent.pop(borrower, None) is not None:
+            self.lend(borrower)  # now, and not while the borrower's memory is measured
 
     def randomised(self, layers: list[str], seed: int) -> Self:
         """A copy with these layers re-initialised. A layer's new weights depend on it and the seed alone."""
@@ -126,13 +142,17 @@ class Model:
         """For a copy of its module with other weights."""
         other = copy.copy(self)
         other.module = module.to(self.device)
-        other._original, other._prepared, other._lent, other._twins = self, {}, {}, {}
+        other._original = self
+        other._forget()
         return other
 
     def release(self) -> None:
         """Free what was prepared, and the device, for the next model."""
-        self._prepared, self._lent, self._twins = {}, {}, {}
+        self._forget()
         self.module.cpu()
+
+    def _forget(self) -> None:
+        self._prepared, self._examples, self._lent, self._twins = {}, [], {}, {}
 
     def _prepare(self, batch: Batch) -> tuple[Engine, Anatomy]:
         ragged = batch.lengths is not None

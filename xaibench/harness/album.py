@@ -1,86 +1,88 @@
 """A board's pictures: its first samples under every method, each method's worst ones, and all in one."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from torch import Tensor
 
 from xaibench.core.batch import Picture
 from xaibench.core.digest import digest
+from xaibench.core.probe import Probe
 from xaibench.harness.board import Board
+from xaibench.harness.cells import Keys, Rows
 from xaibench.harness.choice import Choice
-from xaibench.harness.evaluate import attribute, each_or_alone
-from xaibench.harness.shard import Shard
-from xaibench.harness.shelf import Cell, Row, Shelf
+from xaibench.harness.evaluate import Explanation, Row, attribute, each_or_alone
+from xaibench.harness.job import Address, Wanted
+from xaibench.harness.shelf import Shelf
 
-FIRST, WORST, MOST_IN_OVERVIEW = 4, 2, 256
-Shelves = Callable[[str, Choice | None], Shelf]
-"""The shelf of one kind of result, for a method or for the inputs."""
+FIRST, WORST = 4, 2
+Shelves = Callable[[str, str], Shelf]
+"""The shelf of one kind of picture, for a method's label, or "" for the inputs."""
 
 
 class Album:
-    def __init__(self, board: Board, methods: list[Choice], keys: list[str], shelves: Shelves) -> None:
-        """`keys` are those of the samples that are explained."""
-        self._board, self._keys = board, keys
-        self.cells = {method: Cell(shelves("pictures", method), keys[:FIRST]) for method in [None, *methods]}
-        overview = [digest(keys[:MOST_IN_OVERVIEW])] * (board.modality.draws_overview and len(keys) > FIRST)
-        self.overviews = {method: Cell(shelves("overview", method), overview) for method in methods}
-        self.worst: dict[Choice, list[int]] = {}
-        self._maps: dict[Choice, dict[int, Tensor]] = {method: {} for method in methods}
+    def __init__(self, board: Board, methods: list[str], keys: Keys, count: int, shelves: Shelves) -> None:
+        """The first `count` samples are explained."""
+        self._board, self._keys, self._shelves = board, keys, shelves
+        self.cells = {method: Rows(shelves("pictures", method), keys, count) for method in ["", *methods]}
+        self.first = range(min(FIRST, count))
+        self.worst: dict[str, list[int]] = {method: [] for method in methods}
+        self.maps: dict[str, dict[int, Explanation]] = {method: {} for method in methods}  # of the worst
+        self._overviews: dict[str, Row] = {}
 
-    def draw(self, shard: Shard, method: Choice | None, maps: dict[int, Tensor | None]) -> None:
-        """Those of the first samples that are missing. Without a `method`, the inputs."""
-        cell = self.cells[method]
-        cell.add({p: [_stored(shard.draw(p, method, maps[p]))] for p in cell.missing(maps)})
+    def note_worst(self, method: str, merits: np.ndarray, made: dict[int, Explanation]) -> None:
+        """Of all samples, with NaN where there is none. Keeps their maps, to save making them again."""
+        known = self.maps[method] | made
+        among = np.array(sorted({*made, *self.worst[method]}) if made else range(len(merits)), int)
+        among = among[np.isfinite(merits[among])]
+        self.worst[method] = among[merits[among].argsort(kind="stable")[:WORST]].tolist()
+        self.maps[method] = {p: known[p].copy() for p in self.worst[method] if p in known}
 
-    def note_worst(self, method: Choice, merits: dict[int, float], maps: dict[int, Tensor]) -> None:
-        """Keeps the maps of the worst samples so far, to save making them again."""
-        self.worst[method], known = (
-            sorted(merits, key=lambda p: (merits[p], p))[:WORST],
-            self._maps[method] | maps,
-        )
-        self._maps[method] = {p: known[p].clone() for p in self.worst[method] if p in known}
-
-    def draw_worst(self) -> None:
+    def undrawn_worst(self) -> dict[int, Wanted]:
+        wanted: dict[int, Wanted] = {}
         for method, positions in self.worst.items():
-            for owner in (None, method):
-                wanted = [p for p in positions if p not in self.cells[owner].rows]
-                cell = Cell(self.cells[owner].shelf, [self._keys[p] for p in wanted])
-                missing = [wanted[at] for at in cell.missing(range(len(wanted)))]
-                drawn = each_or_alone(partial(self._each_alone, owner), missing)
-                cell.add({wanted.index(p): [row] for p, row in drawn.items() if isinstance(row, dict)})
-                self.cells[owner].rows |= {wanted[at]: rows for at, rows in cell.rows.items()}
+            for owner in ("", method):
+                for position in self.cells[owner].missing(positions):
+                    wanted.setdefault(position, {})[Address("pictures", owner)] = [position]
+        return wanted
 
-    def draw_overview(
-        self, method: Choice, scores: dict[int, Sequence[float]], classes: dict[int, int]
-    ) -> None:
-        shown = sorted(p for p in scores if p < MOST_IN_OVERVIEW)
-        if self.overviews[method].missing([0]) and len({len(scores[p]) for p in shown}) == 1:
-            batch, names = self._board.load(shown), [self._board.class_name(classes[p]) for p in shown]
+    def draw_overview(self, method: str, scores: dict[int, list[float]], predictions: dict[int, Row]) -> None:
+        shown = sorted(scores.keys() & predictions.keys())
+        if len(shown) <= FIRST or len({len(scores[p]) for p in shown}) > 1:
+            return
+        cell = Rows(
+            self._shelves("overview", method), Keys([digest([self._keys.names[p] for p in shown])]), 1
+        )
+        if cell.missing([0]):
+            batch = self._board.load(shown)
+            names = [self._board.class_name(predictions[p]["explained"]) for p in shown]
             picture = batch.modality.draw_overview(batch, np.array([scores[p] for p in shown]), names)
-            self.overviews[method].add({0: [_stored(picture)]})
+            cell.add({0: stored_picture(picture)})
+            cell.shelf.save()
+        self._overviews[method] = cell.rows[0]
 
-    def pictures(self) -> Iterator[tuple[Choice | None, int | None, Row]]:
+    def pictures(self) -> Iterator[tuple[str, int | None, Row]]:
         """Each with its method, and its sample's position unless it is an overview."""
+        anyones = [position for positions in self.worst.values() for position in positions]
         for method, cell in self.cells.items():
-            yield from ((method, position, row) for position, (row,) in sorted(cell.rows.items()))
-        for method, cell in self.overviews.items():
-            yield from ((method, None, row) for (row,) in cell.rows.values())
-
-    def _each_alone(self, method: Choice | None, positions: list[int]) -> list[Row]:
-        return [self._alone(position, method) for position in positions]
-
-    def _alone(self, position: int, method: Choice | None) -> Row:
-        shard = Shard(self._board, [position])
-        dense = self._maps[method].get(position) if method else None
-        if method and dense is None:
-            dense = attribute(method, shard.probe([position]))[0]
-        return _stored(shard.draw(position, method, dense))
+            shown = {*self.first, *self.worst.get(method, anyones)} & cell.rows.keys()
+            yield from ((method, position, cell.rows[position]) for position in sorted(shown))
+        yield from ((method, None, row) for method, row in self._overviews.items())
 
 
-def _stored(picture: Picture) -> Row:
+def draw(board: Board, one: Probe, method: Choice | None = None, dense: Tensor | None = None) -> Picture:
+    """The input, or a method's map of it."""
+    modality = one.batch.modality
+    if method is None or method.entry.classless or not modality.draws_rival:
+        return modality.draw(one.batch, dense)
+    (other,) = each_or_alone(lambda _: list(attribute(method, one.rival())), [0]).values()
+    own, rival = map(board.class_name, one.classes[0].tolist())
+    beside = (f"{rival}: no map", None) if isinstance(other, str) else (rival, other)
+    return modality.draw_classes(one.batch, [(own, dense), beside])
+
+
+def stored_picture(picture: Picture) -> Row:
     if isinstance(picture, list):
         return {"png": None, "words": json.dumps(picture)}
     return {"png": picture, "words": None}

@@ -36,6 +36,8 @@ class Board:
     quality: Callable[[], dict[str, Any] | None] = lambda: None  # of a model that was trained for it
     facts_of_first: Callable[[int], dict[str, Any]] = lambda _: {}  # those that depend on the samples
     looks: list[int] = field(default_factory=list)  # the sample counts at which a run may stop
+    recipe: Callable[[], Any] | None = None  # packs all that another process needs to build it
+    verify: Callable[[Sequence[int]], None] = lambda _: None  # raises unless these samples read as planned
 
     @property
     def level(self) -> float:

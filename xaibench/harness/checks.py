@@ -2,17 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from xaibench.core.probe import Probe
 from xaibench.harness.choice import Choice
+
+if TYPE_CHECKING:
+    from xaibench.harness.cells import Checks
 
 SKETCH = 32  # random projections per map, which keep the angles between maps
 SAME_ABOVE = 0.999  # cosine
@@ -52,32 +55,28 @@ def _directions(features: int) -> Tensor:
     return torch.randn(SKETCH, features, generator=torch.Generator().manual_seed(0)).double()
 
 
-def flags(checks: pd.DataFrame, methods: list[Choice]) -> dict[str, str]:
+def flags(checks: Mapping[Choice, "Checks"]) -> dict[str, str]:
     """What a reader of one board's leaderboard must know about each method's maps."""
-    found: dict[str, list[str]] = {method.label: [] for method in methods}
-    for label, remark in (*broken_promises(checks, methods), *_twins(checks)):
-        found[label].append(remark)
-    return {label: "; ".join(remarks) for label, remarks in found.items()}
-
-
-def broken_promises(checks: pd.DataFrame, methods: list[Choice]) -> Iterator[tuple[str, str]]:
-    for method in methods:
-        rows, promise = checks[checks["method"] == method.label], method.entry.promise
-        error, size = (rows["total"] - rows["promised"]).abs().sum(), rows["promised"].abs().sum()
-        if promise and size and error > promise.tolerance * size:
-            amount = f"{error / size:.0%}" if error < 100 * size else f"a factor of {error / size:.0e}"
-            yield method.label, f"breaks {promise.name} by {amount}"
-
-
-def _twins(checks: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    sketches = {
-        label: pd.DataFrame(rows["sketch"].tolist(), index=rows["sample"]).dropna()
-        for label, rows in checks.groupby("method", sort=False)
-    }
     twins = defaultdict(list)
-    for a, b in combinations(sketches, 2):
-        first, second = sketches[a].align(sketches[b], join="inner", axis=0)
-        if len(first) and np.all((first.to_numpy() * second.to_numpy()).sum(1) > SAME_ABOVE):
-            twins[a].append(b)
-            twins[b].append(a)
-    return ((label, f"same maps as {', '.join(others)}") for label, others in twins.items())
+    for a, b in combinations(checks, 2):
+        cosines = np.einsum("ij,ij->i", checks[a].sketches, checks[b].sketches)
+        if len(cosines := cosines[~np.isnan(cosines)]) and cosines.min() > SAME_ABOVE:
+            twins[a].append(b.label)
+            twins[b].append(a.label)
+    remarks = {
+        method.label: [
+            broken_promise(method, own.total, own.promised),
+            f"same maps as {', '.join(twins[method])}" if twins[method] else "",
+        ]
+        for method, own in checks.items()
+    }
+    return {label: "; ".join(filter(None, own)) for label, own in remarks.items()}
+
+
+def broken_promise(method: Choice, totals: np.ndarray, promised: np.ndarray) -> str:
+    """How, or nothing."""
+    promise, error, size = method.entry.promise, np.nansum(abs(totals - promised)), np.nansum(abs(promised))
+    if not (promise and size and error > promise.tolerance * size):
+        return ""
+    amount = f"{error / size:.0%}" if error < 100 * size else f"a factor of {error / size:.0e}"
+    return f"breaks {promise.name} by {amount}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from annotated_types import MinLen
+from annotated_types import Interval, MinLen
 from torch import nn
 
 from xaibench.core.batch import Batch
@@ -24,10 +24,11 @@ from xaibench.metrics.quantus_adapter import PREFIX, quantus_entry
 Spec = str | Mapping[str, Any]
 """A name, or a mapping with `name`, parameters and options."""
 
+_TIMEOUT = (Annotated[float, Interval(gt=0, le=1e7)] | None, None)
 # Keys that the harness reads itself, unless the function has a parameter of that name.
 OPTIONS: dict[Kind, Fields] = {
-    "method": {"features": (str | None, None), "fill": (str | None, None)},
-    "metric": {"samples": (Count | None, None), "fill": (str | None, None)},
+    "method": {"features": (str | None, None), "fill": (str | None, None), "timeout": _TIMEOUT},
+    "metric": {"samples": (Count | None, None), "fill": (str | None, None), "timeout": _TIMEOUT},
     "dataset": {
         "path": (Path | None, None),
         "fallback": (str | None, None),

@@ -1,46 +1,35 @@
 """Gathers finished sweeps into a result."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from xaibench.core.digest import digest
 from xaibench.harness.checks import flags
-from xaibench.harness.environment import hardware, versions
+from xaibench.harness.environment import versions
+from xaibench.harness.evaluate import Row
 from xaibench.harness.ranking import KEYS, leaderboard
-from xaibench.harness.result import FORMAT, OVERVIEW, Result
-from xaibench.harness.shelf import Cell, Row
+from xaibench.harness.result import FORMAT, OVERVIEW, Result, compact
 from xaibench.harness.sweep import Sweep
 
 
 def collect(sweeps: list[Sweep], suite: dict[str, Any], command: str | None = None) -> Result:
     columns = dict(shown for metric in sweeps[0].metrics for shown in metric.columns.values())
-    rows = pd.DataFrame([row for sweep in sweeps for row in _scores(sweep)])
-    scores = rows[[*KEYS[:3], "sample", "metric", "value", "status"]]
-    predictions = pd.DataFrame(
-        [row for sweep in sweeps for row in _predictions(sweep)],
-        columns=[*KEYS[:2], "sample", "label", "predicted", "predicted_name"],
-    )
-    pictures = pd.DataFrame(
-        [row for sweep in sweeps for row in _pictures(sweep)], columns=[*KEYS[:3], "sample", "png", "words"]
-    )
-    checks = [_checks(sweep) for sweep in sweeps]
-    flagged = {
-        (sweep.board.dataset, sweep.board.model_name, label): flag
-        for sweep, table in zip(sweeps, checks, strict=True)
-        for label, flag in flags(table, sweep.methods).items()
-    }
-    boards = scores.groupby(KEYS[:2], sort=False)
-    parts = (
-        leaderboard(own, columns, suite["seed"], sweep.board.level)
-        for sweep, (_, own) in zip(sweeps, boards, strict=True)
-    )
-    ranked = pd.concat(parts, ignore_index=True)
-    ranked["flag"] = [flagged[cell] for cell in ranked[KEYS[:3]].itertuples(index=False, name=None)]
+    scores, ranked = [_scores(sweep) for sweep in sweeps], []
+    for sweep, own in zip(sweeps, scores, strict=True):
+        table = leaderboard(compact(own.to_pandas()), columns, suite["seed"], sweep.board.level)
+        ranked.append(table.assign(flag=table["method"].map(flags(sweep.checks))))
+
+    def gathered(rows_of: Callable[[Sweep], Iterable[Row]], names: list[str]) -> pd.DataFrame:
+        rows = [_board_of(sweep) | row for sweep in sweeps for row in rows_of(sweep)]
+        return pd.DataFrame(rows, columns=[*KEYS[:2], *names])
+
     manifest = {
         "format": FORMAT,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -49,84 +38,77 @@ def collect(sweeps: list[Sweep], suite: dict[str, Any], command: str | None = No
         "columns": {name: asdict(column) for name, column in columns.items()},
         "boards": [_facts(sweep) for sweep in sweeps],
         "versions": versions(),
-        "hardware": hardware(sweeps[0].board.model.device),
+        "hardware": sweeps[0].crew.hardware,
     }
     return Result(
-        scores,
-        ranked,
-        pd.concat(checks, ignore_index=True).dropna(subset="promised").drop(columns="sketch"),
-        _mean_curves(rows),
-        predictions.astype({"label": "Int64"}),
-        pictures.dropna(subset=["png", "words"], how="all"),
+        compact(pa.concat_tables(scores).to_pandas()),
+        pd.concat(ranked, ignore_index=True),
+        pd.concat([part for sweep in sweeps for part in _residuals(sweep)], ignore_index=True),
+        gathered(_curves, ["method", "metric", "step", "value"]).astype({"step": int, "value": float}),
+        gathered(_predictions, ["sample", "label", "predicted", "predicted_name"]).astype({"label": "Int64"}),
+        gathered(_pictures, ["method", "sample", "png", "words"]).dropna(subset=["png", "words"], how="all"),
         json.loads(json.dumps(manifest, default=str)),
     )
 
 
-def _rows(sweep: Sweep, cell: Cell, **more: str) -> Iterator[Row]:
-    board = sweep.board
-    for position, rows in sorted(cell.rows.items()):
-        for row in rows:
-            yield {
-                "dataset": board.dataset,
-                "model": board.model_name,
-                "sample": board.ids[position],
-                **more,
-                **row,
-            }
+def _board_of(sweep: Sweep) -> Row:
+    return {"dataset": sweep.board.dataset, "model": sweep.board.model_name}
 
 
-def _scores(sweep: Sweep) -> Iterator[Row]:
+def _scores(sweep: Sweep) -> pa.Table:
+    """Each name is held once, since a long run has millions of rows."""
+    ids, parts = pa.array(sweep.board.ids), []
     for (method, metric), cell in sweep.scores.items():
-        names = metric.columns
-        for row in _rows(sweep, cell, method=method.label):
-            yield {**row, "metric": names[row["column"]][0]}
+        sample, column = np.indices(cell.values.shape, np.int32).reshape(2, -1)
+        same = _board_of(sweep) | {"method": method.label}
+        coded = {
+            **{name: (np.zeros_like(sample), [value]) for name, value in same.items()},
+            "sample": (sample, ids),
+            "metric": (column, [shown for shown, _ in metric.columns.values()]),
+            "status": (cell.codes.ravel(), list(cell.statuses)),
+        }
+        table = pa.table({name: pa.DictionaryArray.from_arrays(*pair) for name, pair in coded.items()})
+        parts.append(table.add_column(5, "value", [cell.values.ravel()]))
+    return pa.concat_tables(parts)
+
+
+def _residuals(sweep: Sweep) -> Iterator[pd.DataFrame]:
+    for method, cell in sweep.checks.items():
+        sums = {"sample": sweep.board.ids[: cell.count], "total": cell.total, "promised": cell.promised}
+        table = pd.DataFrame(_board_of(sweep) | {"method": method.label} | sums).dropna(subset="promised")
+        yield table.astype({"sample": str}).assign(
+            residual=(table["promised"] - table["total"]) / table["promised"]
+        )
+
+
+def _curves(sweep: Sweep) -> Iterator[Row]:
+    for (method, metric), cell in sweep.scores.items():
+        for name, (shown, _) in metric.columns.items():
+            for step, value in enumerate(cell.curve(name).tolist()):
+                yield {"method": method.label, "metric": shown, "step": step, "value": value}
 
 
 def _predictions(sweep: Sweep) -> Iterator[Row]:
-    for row in _rows(sweep, sweep.predictions):
-        yield {**row, "predicted_name": sweep.board.class_name(row["predicted"])}
-
-
-def _checks(sweep: Sweep) -> pd.DataFrame:
-    rows = [row for method, cell in sweep.checks.items() for row in _rows(sweep, cell, method=method.label)]
-    table = pd.DataFrame(rows, columns=[*KEYS[:3], "sample", "total", "promised", "sketch"])
-    table = table.astype({"total": float, "promised": float})
-    return table.assign(residual=(table["promised"] - table["total"]) / table["promised"])
+    board = sweep.board
+    for position, row in sorted(sweep.predictions.rows.items()):
+        yield {**row, "sample": board.ids[position], "predicted_name": board.class_name(row["predicted"])}
 
 
 def _pictures(sweep: Sweep) -> Iterator[Row]:
-    board = sweep.board
     for method, position, row in sweep.album.pictures():
-        sample = OVERVIEW if position is None else board.ids[position]
-        yield {
-            "dataset": board.dataset,
-            "model": board.model_name,
-            "method": method.label if method else "",
-            "sample": sample,
-            **row,
-        }
-
-
-def _mean_curves(rows: pd.DataFrame) -> pd.DataFrame:
-    points = rows.loc[rows["curve"].notna(), [*KEYS, "curve"]].explode("curve")
-    points = points.assign(step=points.groupby(level=0).cumcount(), value=points["curve"].astype(float))
-    return points.groupby([*KEYS, "step"], sort=False, as_index=False)["value"].mean()
+        yield {"method": method, "sample": OVERVIEW if position is None else sweep.board.ids[position], **row}
 
 
 def _reliance(sweep: Sweep) -> dict[str, float] | None:
-    rows = [row for (row,) in sweep.predictions.rows.values()]
+    rows = [row for _, row in sorted(sweep.predictions.rows.items())]
     checked = pd.DataFrame(rows, columns=["without_marked", "without_others"]).dropna()
     return {"samples": len(checked), **checked.mean()} if len(checked) else None
 
 
 def _facts(sweep: Sweep) -> dict[str, Any]:
     board = sweep.board
-    labelled = [row for (row,) in sweep.predictions.rows.values() if row["label"] is not None]
-    notes = {
-        method.label: {k: v for (row,) in cell.rows.values() for k, v in json.loads(row["notes"]).items()}
-        for method, cell in sweep.checks.items()
-    }
-    settings = {name: value for name, value in board.facts.items() if name != "left_out"}
+    labelled = [row for row in sweep.predictions.rows.values() if row["label"] is not None]
+    settings = {name: value for name, value in board.facts.items() if name not in ("left_out", "exhausted")}
     return {
         "dataset": board.dataset,
         "model": board.model_name,
@@ -140,15 +122,15 @@ def _facts(sweep: Sweep) -> dict[str, Any]:
         "quality": sweep.quality,
         "level": board.level,
         "looks": board.looks,
-        "pictured": [board.ids[position] for position in range(len(sweep.album.cells[None].keys))],
+        "pictured": [board.ids[position] for position in sweep.album.first],
         "worst_by": sweep.judge and sweep.judge[0].columns[sweep.judge[1]][0],
         "worst": {
-            m.label: [board.ids[p] for p in positions]
-            for m, positions in sweep.album.worst.items()
+            label: [board.ids[p] for p in positions]
+            for label, positions in sweep.album.worst.items()
             if positions
         },
         "reliance": _reliance(sweep),
         "comparable": digest(settings, board.seed, [metric.describe() for metric in sweep.metrics])[:12],
-        "notes": notes,
+        "notes": {method.label: cell.notes for method, cell in sweep.checks.items()},
         "computed": [method.label for method in sweep.methods if method.label in sweep.computed],
     }

@@ -17,9 +17,9 @@ from xaibench.core.seeds import seeded
 from xaibench.errors import NotApplicable, describe
 from xaibench.harness.checks import promised_totals, sketch
 from xaibench.harness.choice import Choice
-from xaibench.harness.shelf import Row
 
 log = logging.getLogger("xaibench")
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Explanation:
     scores: Tensor  # one per feature of the sample
     check: Row  # its sum, what that should be, a sketch to compare it by, and the method's notes
     dense: Tensor | None = None
+
+    def copy(self) -> "Explanation":
+        """It holds on to no other sample's memory."""
+        return Explanation(
+            self.scores.clone(), self.check, None if self.dense is None else self.dense.clone()
+        )
 
 
 def attribute(method: Choice, probe: Probe) -> Tensor:

@@ -10,10 +10,10 @@ import torch
 from xaibench.core.batch import Picture
 from xaibench.core.data import LeftOut, Sample, Text
 from xaibench.errors import InputError, unknown
+from xaibench.harness.album import draw
 from xaibench.harness.board import Board
 from xaibench.harness.choice import Choice
 from xaibench.harness.evaluate import Explanation, each_or_alone, explain
-from xaibench.harness.shard import Shard
 from xaibench.harness.tensors import class_per_sample
 from xaibench.modalities.graph.molecule_sets import holds_molecules, smiles_file
 from xaibench.modalities.image.files import EXTENSIONS, image_files
@@ -103,14 +103,13 @@ def class_index(board: Board, target: str) -> int:
 
 
 def _row(board: Board, position: int, methods: list[Choice]) -> list[Panel]:
-    shard = Shard(board, [position])
-    probe = shard.probe([position])
+    probe = board.probe([position])
     name = board.class_name(int(probe.target))
     smiles = getattr((probe.batch.sources or [None])[0], "smiles", None)
     row: list[Panel] = [
         (
             f"{smiles[:36] if smiles else Path(board.ids[position]).name[-28:]}\n{name}",
-            shard.draw(position) or "",
+            draw(board, probe) or "",
         )
     ]
     for method in methods:
@@ -118,7 +117,7 @@ def _row(board: Board, position: int, methods: list[Choice]) -> list[Panel]:
         if isinstance(outcome, Explanation):
             total, promised = outcome.check["total"], outcome.check["promised"]
             summed = f"sum {total:.3g} vs {promised:.3g}" if method.entry.promise else ""
-            row.append((f"{method.label}\n{summed}", shard.draw(position, method, outcome.dense) or ""))
+            row.append((f"{method.label}\n{summed}", draw(board, probe, method, outcome.dense) or ""))
         else:
             row.append((f"{method.label}\n", outcome))
     return row

@@ -38,7 +38,9 @@ def judge(result: "Result") -> pd.DataFrame:
 def _judge_board(board: "Result") -> Iterator[dict[str, Any]]:
     suite = board.manifest["suite"]
     ranked = {name: column for name, column in board.columns.items() if column.direction}
-    merits = {name: table * ranked[name].sign for name, table in by_metric(board.scores) if name in ranked}
+    merits = {
+        name: table * ranked[name].sign for name, table in by_metric(board.compact_scores) if name in ranked
+    }
     truth = next((name for name, column in ranked.items() if column.role == "truth"), None)
     if truth is None:
         return

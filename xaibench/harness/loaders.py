@@ -9,7 +9,8 @@ from pathlib import Path
 
 from torch import nn
 
-from xaibench.core.data import Classifier, LeftOut, Sample, TrainingSet, cache_folder
+from xaibench.core.caches import cache_folder
+from xaibench.core.data import Classifier, LeftOut, Sample, TrainingSet
 from xaibench.core.provenance import source_digest
 from xaibench.core.registry import REGISTRY, Entry
 from xaibench.core.rows import Row

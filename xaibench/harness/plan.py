@@ -1,7 +1,9 @@
 """Expands a suite into boards, and finds whatever is wrong with it before any work."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +25,22 @@ from xaibench.harness.loaders import load_classifier
 from xaibench.harness.quality import assess
 from xaibench.harness.selection import Say, Selection, select, shuffled
 from xaibench.harness.suite import Suite
+from xaibench.metrics.sanity import label_sanity
 from xaibench.modalities import encoder_for
 from xaibench.modalities.classes import class_indices, display_names
 
+Build = Callable[[torch.device], Board]
+
 
 def plan(
-    suite: Suite, data: str | Path | None, device: torch.device, say: Say, with_training: bool = False
+    suite: Suite,
+    data: str | Path | None,
+    device: torch.device,
+    say: Say,
+    with_training: bool = False,
+    pack: Callable[[Build], Any] | None = None,
 ) -> list[Board]:
+    """With `pack`, each board has a recipe for other processes."""
     if data and not any(
         dataset.options.get("train") or (dataset.entry.wants("folder") and not dataset.options.get("path"))
         for dataset in suite.datasets
@@ -53,14 +64,32 @@ def plan(
     for choice in [*suite.models, *suite.methods, *suite.metrics]:
         if reason := choice.entry.fingerprint().partition(UNKNOWN)[2].partition("\n")[0]:
             say(f"Results of {choice.label} are not cached: {reason}.")
-    return [_board(suite, *cell, device, say) for cell in cells] or [_bare_board(suite, device)]
+    boards = [_board(suite, *cell, say, None, device) for cell in cells] or [_bare_board(suite, device)]
+    if pack:
+        for board, cell in zip_longest(boards, cells):
+            board.recipe = partial(_recipe, pack, suite, cell)
+    return boards
+
+
+def _recipe(
+    pack: Callable[[Build], Any], suite: Suite, cell: tuple[Selection, Choice, Classifier] | None
+) -> Any:
+    """All models are trained here, so that every worker has the same weights."""
+    if cell is None:
+        return pack(partial(_bare_board, suite))
+    chosen, choice, classifier = cell
+    training = chosen.training if choice.entry.wants("training_set") else None
+    mislabelled = None
+    if training and any(metric.entry.function is label_sanity for metric in suite.metrics):
+        mislabelled = load_classifier(choice, suite.seed, shuffled(training))
+    return pack(partial(_board, suite, chosen, choice, classifier, lambda _: None, mislabelled))
 
 
 def _bare_board(suite: Suite, device: torch.device) -> Board:
     """Holds the results of standalone metrics, which bring their own models."""
     board, _ = Caller.of(nn.Linear(1, 1), device=device, seed=suite.seed).board(torch.zeros(1, 1))
     key, facts = (
-        digest(code_digest(), device.type, suite.seed),
+        digest(code_digest(), suite.seed),
         {"baseline": "zero", "fill": "baseline", "data_hash": "none"},
     )
     return replace(
@@ -69,7 +98,13 @@ def _bare_board(suite: Suite, device: torch.device) -> Board:
 
 
 def _board(
-    suite: Suite, chosen: Selection, choice: Choice, classifier: Classifier, device: torch.device, say: Say
+    suite: Suite,
+    chosen: Selection,
+    choice: Choice,
+    classifier: Classifier,
+    say: Say,
+    mislabelled: Classifier | None,
+    device: torch.device,
 ) -> Board:
     def tell(text: str) -> None:
         say(f"{choice.label}: {text}")
@@ -91,7 +126,7 @@ def _board(
     training = chosen.training if choice.entry.wants("training_set") else None
     if training:
         model.train_on_shuffled_labels = lambda: (
-            load_classifier(choice, suite.seed, shuffled(training)).module
+            (mislabelled or load_classifier(choice, suite.seed, shuffled(training))).module
         )
     model.lessons = cache(lambda: load.lessons([sample for sample in reference if sample.label is not None]))
     if chosen.labels and not model.regression:
@@ -102,7 +137,7 @@ def _board(
     weights = weights_digest(model, example)
     settings = [suite.seed, example.setting, example.baseline_name, suite.fill, suite.precision]
     behaviour = _behaviour(model, example)
-    key = digest(code_digest(), device.type, choice.key(), weights, behaviour, encoder.digest, settings)
+    key = digest(code_digest(), choice.key(), weights, behaviour, encoder.digest, settings)
     sample_keys = [digest(content, load.class_of(sample)) for content, sample in chosen.samples.items()]
 
     def facts_of_first(count: int) -> dict[str, Any]:
@@ -122,7 +157,7 @@ def _board(
     def quality() -> dict[str, Any] | None:
         if not (training and (load.classes or model.regression) and labelled):
             return None
-        return assess(load, labelled, training, key) | {
+        return assess(load, labelled, training, key + device.type) | {
             "repeats": chosen.splits.repeats,
             "conflicts": chosen.splits.conflicts,
         }

@@ -34,6 +34,15 @@ class PluginFiles:
     def __init__(self) -> None:
         self.modules: dict[Path, ModuleType] = {}
         self.folders: list[str] = []
+        self._before = set(sys.modules)
+
+    def own_modules(self) -> dict[str, ModuleType]:
+        """The files, and what they have imported from their folders."""
+        own = {module.__name__ for module in self.modules.values()}
+        own |= {
+            name for name in sys.modules.keys() - self._before if _lies_in(sys.modules[name], self.folders)
+        }
+        return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in own}
 
     def load(self, path: Path) -> ModuleType:
         if not path.is_file():
@@ -60,13 +69,11 @@ class PluginFiles:
 def plugin_scope() -> Iterator[PluginFiles]:
     """What one suite's files register and import is forgotten afterwards, so the next run sees edits."""
     load_installed()
-    registered, imported, files = dict(REGISTRY), set(sys.modules), PluginFiles()
+    registered, files = dict(REGISTRY), PluginFiles()
     try:
         yield files
     finally:
-        own = {module.__name__ for module in files.modules.values()}
-        own |= {name for name in sys.modules.keys() - imported if _lies_in(sys.modules[name], files.folders)}
-        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        for name in files.own_modules():
             del sys.modules[name]
         for folder in files.folders:
             sys.path.remove(folder)

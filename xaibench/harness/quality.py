@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -57,10 +58,11 @@ def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: s
 
 
 def _stored(path: Path, compute: Callable[[], Any]) -> Any:
-    if not path.exists():
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(compute()))
-    return json.loads(path.read_text())
+    with suppress(OSError, ValueError):  # missing or damaged
+        return json.loads(path.read_bytes())
+    with replacing(path) as temporary:
+        temporary.write_text(text := json.dumps(compute()))
+    return json.loads(text)
 
 
 def _logits(load: Loader) -> list[list[float]]:

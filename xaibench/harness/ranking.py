@@ -16,27 +16,32 @@ PAIRS = ["method", "other", "lead", "low", "high", "deviation", "p", "p_holm", "
 def by_metric(scores: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """Of one board: each column's values, as samples by methods."""
     for metric, rows in scores.groupby("metric", sort=False):
-        yield metric, rows.pivot(index="sample", columns="method", values="value")[rows["method"].unique()]
+        (down, samples), (across, methods) = rows["sample"].factorize(sort=True), rows["method"].factorize()
+        values = np.full((len(samples), len(methods)), np.nan)
+        values[down, across] = rows["value"]
+        axes = (pd.Index(samples, str, name="sample"), pd.Index(methods, str, name="method"))
+        yield metric, pd.DataFrame(values, *axes)
 
 
 def leaderboard(
     scores: pd.DataFrame, columns: Mapping[str, Column], seed: int, level: float = LEVEL
 ) -> pd.DataFrame:
+    """Of one board."""
     parts = []
-    for (dataset, model), board in scores.groupby(KEYS[:2], sort=False):
-        for metric, table in by_metric(board):
-            column, values = columns[metric], table.to_numpy()
-            counts_hits = column.role != "cost" and np.isin(values[~np.isnan(values)], (0, 1)).all()
-            low, high = share_intervals(values, level) if counts_hits else intervals(values, seed, level)
-            part = {
-                "mean": table.mean(),
-                "low": low.clip(min=0) if column.role == "cost" else low,
-                "high": high,
-                "n": table.count(),
-                "rank": ranks(table, column, level),
-            }
-            parts.append(pd.DataFrame(part).reset_index().assign(dataset=dataset, model=model, metric=metric))
-    return pd.concat(parts, ignore_index=True)[[*KEYS, "mean", "low", "high", "n", "rank"]]
+    for metric, table in by_metric(scores):
+        column, values = columns[metric], table.to_numpy()
+        counts_hits = column.role != "cost" and np.isin(values[~np.isnan(values)], (0, 1)).all()
+        low, high = share_intervals(values, level) if counts_hits else intervals(values, seed, level)
+        part = {
+            "mean": table.mean(),
+            "low": low.clip(min=0) if column.role == "cost" else low,
+            "high": high,
+            "n": table.count(),
+            "rank": ranks(table, column, level),
+        }
+        parts.append(pd.DataFrame(part).reset_index().assign(metric=metric))
+    board = {key: scores[key].iloc[0] for key in KEYS[:2]}
+    return pd.concat(parts, ignore_index=True).assign(**board)[[*KEYS, "mean", "low", "high", "n", "rank"]]
 
 
 def merits_of(table: pd.DataFrame, column: Column) -> pd.DataFrame:

@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 from xaibench.core.batch import Picture
-from xaibench.core.files import replacing, write_csv
+from xaibench.core.files import write_csv
 from xaibench.core.measure import Column
 from xaibench.errors import InputError, describe
 from xaibench.harness import standings
 from xaibench.harness.judgement import judge
 from xaibench.harness.statistics import LEVEL
+from xaibench.harness.store import MANIFEST, TABLES, replace_result
 from xaibench.harness.verdict import Verdict
 
 FORMAT = 3
 OVERVIEW = ""  # the sample of a picture that shows all samples
-TABLES = ("scores", "leaderboard", "residuals", "curves", "predictions", "pictures")
+_NAMES = ["dataset", "model", "method", "sample", "metric", "status"]
 _ROLES = {  # of the columns that formats 1 and 2 could have
     "cost": "seconds peak_memory forward_passes backward_passes setup_seconds",
     "truth": "auprc auroc pointing_game mass_accuracy rank_accuracy",
@@ -29,7 +32,7 @@ _ROLES = {  # of the columns that formats 1 and 2 could have
 
 @dataclass
 class Result:
-    scores: pd.DataFrame = field(repr=False)
+    compact_scores: pd.DataFrame = field(repr=False)
     leaderboard: pd.DataFrame
     residuals: pd.DataFrame = field(repr=False)
     curves: pd.DataFrame = field(repr=False)
@@ -39,9 +42,14 @@ class Result:
     folder: Path | None = None
     link: str | None = None  # to its runs in MLflow's UI
 
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """With plain strings, which take ten times the memory of `compact_scores` and its categories."""
+        return self.compact_scores.astype(dict.fromkeys(_NAMES, str))
+
     @property
     def failed(self) -> bool:
-        return bool(self.scores["status"].str.startswith("failed").any())
+        return bool(self.compact_scores["status"].str.startswith("failed").any())
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -93,13 +101,19 @@ class Result:
 
     @cached_property
     def _boards(self) -> list[Self]:
+        if len(self.manifest["boards"]) == 1:
+            return [self]
         boards = []
         for facts in self.manifest["boards"]:
-            tables = (getattr(self, name) for name in TABLES)
-            own = [t[(t["dataset"] == facts["dataset"]) & (t["model"] == facts["model"])] for t in tables]
-            manifest = self.manifest | {"boards": [facts]}
-            boards.append(type(self)(**dict(zip(TABLES, own, strict=True)), manifest=manifest))
+            own = [
+                t[(t["dataset"] == facts["dataset"]) & (t["model"] == facts["model"])] for t in self._tables
+            ]
+            boards.append(type(self)(*own, self.manifest | {"boards": [facts]}))  # type: ignore[call-arg]
         return boards
+
+    @property
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.compact_scores, *(getattr(self, name) for name in TABLES[1:])]
 
     def picture(self, method: str, sample: str) -> Picture:
         """Of a result with one board. The method "" is the input."""
@@ -112,29 +126,37 @@ class Result:
     def _pictures(self) -> dict[tuple[str, str], tuple[Any, Any]]:
         return {(row.method, row.sample): (row.png, row.words) for row in self.pictures.itertuples()}
 
-    def save(self, folder: Path) -> None:
-        for name in TABLES:
-            with replacing(folder / f"{name}.parquet") as temporary:
-                getattr(self, name).to_parquet(temporary, index=False)
+    def save(self, folder: Path) -> Path | None:
+        """Returns where a different result that was there has gone."""
+        self.folder = folder
+        return replace_result(folder, self._write)
+
+    def _write(self, folder: Path) -> None:
+        scores = pa.Table.from_pandas(self.compact_scores, preserve_index=False).replace_schema_metadata()
+        parquet.write_table(scores, folder / "scores.parquet", store_schema=False)  # so it reads as strings
+        for name in TABLES[1:]:
+            getattr(self, name).to_parquet(folder / f"{name}.parquet", index=False)
         write_csv(self.leaderboard, folder / "leaderboard.csv")
-        (folder / "judgement.csv").unlink(missing_ok=True)
         if len(self.judgement):
             write_csv(self.judgement, folder / "judgement.csv")
-        with replacing(folder / "manifest.json") as temporary:
-            temporary.write_text(json.dumps(self.manifest, indent=2), encoding="utf-8")
-        self.folder = folder
+        (folder / MANIFEST).write_text(json.dumps(self.manifest, indent=2), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         folder = Path(folder).expanduser()
-        if not (folder / "manifest.json").exists():
+        if not (folder / MANIFEST).exists():
             inside = ", ".join(str(file.parent) for file in sorted(folder.glob("*/manifest.json")))
             raise InputError(f"{folder} holds no results" + f" itself; name one of {inside}" * bool(inside))
         try:
-            manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+            manifest = json.loads(text := (folder / MANIFEST).read_bytes())
             if manifest["format"] > FORMAT:
                 raise ValueError(f"they have format {manifest['format']}, which needs a newer xaibench")
-            tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in TABLES}
+            tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in TABLES[1:]}
+            scores = compact(
+                parquet.read_table(folder / "scores.parquet", read_dictionary=_NAMES).to_pandas()
+            )
+            if (folder / MANIFEST).read_bytes() != text:
+                raise ValueError("a run has just replaced them; try again")
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"cannot read results from {folder}: {describe(error)}") from error
         if manifest["format"] == 1:  # it had no texts, fills or trained models
@@ -145,7 +167,14 @@ class Result:
         if manifest["format"] < 3:
             _migrate_to_3(manifest, tables["pictures"])
         manifest["format"] = FORMAT
-        return cls(**tables, manifest=manifest, folder=folder)
+        return cls(scores, **tables, manifest=manifest, folder=folder)
+
+
+def compact(scores: pd.DataFrame) -> pd.DataFrame:
+    """Puts each column's categories in the order of their names, so that it sorts as strings do."""
+    return scores.assign(
+        **{n: scores[n].cat.reorder_categories(sorted(scores[n].cat.categories)) for n in _NAMES}
+    )
 
 
 def _migrate_to_3(manifest: dict[str, Any], pictures: pd.DataFrame) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xaibench.core.data import Label, Sample, Text, TrainingSet, cache_folder
+from xaibench.core.caches import cache_folder
+from xaibench.core.data import Label, Sample, Text, TrainingSet
 from xaibench.core.digest import digest
 from xaibench.core.rows import Row
 from xaibench.core.seeds import derive_seed

@@ -1,92 +1,75 @@
-"""The cache: per-sample rows under a key, written shard by shard."""
+"""The cache's files: a folder per key, with a row per sample."""
 
+import os
 import uuid
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
 from xaibench.core.files import replacing
-from xaibench.errors import InputError
 
-Row = dict[str, Any]
-
-
-def open_cache(out: Path) -> Path:
-    """All suites in `out` share it."""
-    try:
-        with replacing(out / ".cache" / ".gitignore") as temporary:
-            temporary.write_text("*\n")
-    except OSError as error:
-        raise InputError(f"cannot write to {out}: {error.strerror}") from error
-    return out / ".cache"
+PAGE_BYTES = 2**20
+MERGED_AT_ONCE = 32
+Page = tuple[Path, int]
+"""A file, and one of its row groups."""
 
 
 class Shelf:
-    """Rows are found by sample, so shards can be any size. Without a `root`, nothing is kept."""
+    """Files are only ever added whole, so runs can share it. Without a `root`, nothing is kept."""
 
     def __init__(self, root: Path | None, key: str) -> None:
         self._folder = root and root / key
+        self._unsaved: list[pa.Table] = []
+        self._small_files: list[Path] = []
 
-    def read(self, samples: Iterable[str]) -> dict[str, list[Row]]:
-        wanted = set(samples)
-        found: dict[str, list[Row]] = {}
-        for file in {self._files[sample] for sample in wanted if sample in self._files}:
-            for row in _rows(file):
-                sample = row.pop("key")
-                if sample in wanted and self._files[sample] == file:
-                    found.setdefault(sample, []).append(row)
-        return found
+    def pages(self, columns: list[str] | None = None) -> Iterator[tuple[Page, pa.Table]]:
+        if not (self._folder and self._folder.is_dir()):
+            return
+        with suppress(OSError):
+            os.utime(self._folder)  # pruning goes by the last use
+        for file in sorted(self._folder.glob("*.parquet")):
+            for group, table in enumerate(_read(file, columns)):
+                yield (file, group), table
 
-    def write(self, rows_by_sample: dict[str, list[Row]]) -> None:
-        rows = [{"key": sample, **row} for sample, rows in rows_by_sample.items() for row in rows]
-        if self._folder and rows:
-            with replacing(self._folder / f"{uuid.uuid4().hex}.parquet") as temporary:
-                parquet.write_table(
-                    pa.Table.from_pylist(rows),
-                    temporary,
-                    write_page_checksum=True,
-                    write_statistics=False,
-                    use_dictionary=False,
-                )
+    def page(self, page: Page) -> pa.Table | None:
+        return next(iter(_read(page[0], groups=[page[1]])), None)
 
-    @cached_property
-    def _files(self) -> dict[str, Path]:
-        files = (
-            sorted(self._folder.glob("*.parquet"), key=lambda file: file.stat().st_mtime_ns)
-            if self._folder
-            else []
-        )
-        return {row["key"]: file for file in files for row in _rows(file, ["key"])}
+    def add(self, table: pa.Table) -> None:
+        if self._folder:
+            self._unsaved.append(table)
 
+    def save(self) -> None:
+        if self._unsaved:
+            self._small_files.append(self._write(self._unsaved))
+            self._unsaved = []
+        if len(self._small_files) == MERGED_AT_ONCE:  # or a long run would leave millions
+            if tables := [table for file in self._small_files for table in _read(file)]:
+                self._write(tables)
+            while self._small_files:
+                self._small_files.pop().unlink(missing_ok=True)
 
-@dataclass
-class Cell:
-    """One kind of result for each of a board's first samples, by position: cached, or still to compute."""
-
-    shelf: Shelf
-    keys: list[str]
-    rows: dict[int, list[Row]] = field(init=False)
-
-    def __post_init__(self) -> None:
-        stored = self.shelf.read(self.keys)
-        self.rows = {position: stored[key] for position, key in enumerate(self.keys) if key in stored}
-
-    def missing(self, positions: Iterable[int]) -> list[int]:
-        return [position for position in positions if position < len(self.keys) and position not in self.rows]
-
-    def add(self, rows: dict[int, list[Row]]) -> None:
-        self.rows |= rows
-        self.shelf.write({self.keys[position]: part for position, part in rows.items()})
+    def _write(self, tables: list[pa.Table]) -> Path:
+        assert self._folder
+        table = pa.concat_tables(tables, promote_options="permissive")
+        with replacing(file := self._folder / f"{uuid.uuid4().hex}.parquet") as temporary:
+            parquet.write_table(
+                table,
+                temporary,
+                row_group_size=max(1, len(table) * PAGE_BYTES // table.nbytes),
+                write_page_checksum=True,
+                write_statistics=False,
+                use_dictionary=False,
+            )
+        return file
 
 
-def _rows(file: Path, columns: list[str] | None = None) -> list[Row]:
+def _read(file: Path, columns: list[str] | None = None, groups: list[int] | None = None) -> list[pa.Table]:
     try:
         with parquet.ParquetFile(file, page_checksum_verification=True) as opened:
-            return opened.read(columns).to_pylist()
-    except (OSError, pa.ArrowException):
-        return []  # damaged, so computed again
+            every = groups or range(opened.num_row_groups)
+            return [opened.read_row_group(group, columns, use_threads=False) for group in every]
+    except (OSError, ValueError, pa.ArrowException):
+        return []  # damaged or pruned, so computed again

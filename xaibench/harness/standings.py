@@ -21,7 +21,7 @@ def pairs(result: "Result") -> pd.DataFrame:
             **{key: facts[key] for key in BOARD}, metric=metric
         )
         for facts, board in result.boards()
-        for metric, table in by_metric(board.scores)
+        for metric, table in by_metric(board.compact_scores)
         if board.columns[metric].ranked
     ]
     names = [*BOARD, "metric", *PAIRS]

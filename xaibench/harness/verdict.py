@@ -36,7 +36,9 @@ class Verdict:
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
-        ((_, table),) = by_metric(self.board.scores[self.board.scores["metric"] == self.metric])
+        ((_, table),) = by_metric(
+            self.board.compact_scores[self.board.compact_scores["metric"] == self.metric]
+        )
         return head_to_head(table, self.board.columns[self.metric], self.facts["level"])
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from xaibench.core.data import cache_folder
+from xaibench.core.caches import cache_folder
 from xaibench.errors import InputError, describe
 
 

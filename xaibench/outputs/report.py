@@ -61,9 +61,8 @@ def _board(facts: dict[str, Any], board: Result) -> dict[str, Any]:
     agreement = board.agreement[
         board.agreement["metric"].isin(headline) & board.agreement["other"].isin(headline)
     ]
-    values = board.scores[board.scores["metric"] == facts["worst_by"]].set_index(["method", "sample"])[
-        "value"
-    ]
+    scores, worst = board.compact_scores, [sample for own in facts["worst"].values() for sample in own]
+    values = scores[(scores["metric"] == facts["worst_by"]) & scores["sample"].isin(worst)]
     return {
         "facts": facts,
         "summary": summary,
@@ -75,7 +74,7 @@ def _board(facts: dict[str, Any], board: Result) -> dict[str, Any]:
         "overviews": list(pictures.loc[pictures["sample"] == OVERVIEW, "method"]),
         "drawn": [method for method in summary.rows if method in set(pictures["method"])],
         "picture": board.picture,
-        "value": values.to_dict(),
+        "value": values.set_index(["method", "sample"])["value"].to_dict(),
         "predicted": dict(zip(board.predictions["sample"], board.predictions["predicted_name"], strict=True)),
     }
 

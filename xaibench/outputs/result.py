@@ -6,6 +6,7 @@ from typing import Self
 
 from xaibench.core.files import replacing
 from xaibench.harness import result
+from xaibench.harness.store import VIEWS
 from xaibench.outputs import export, report
 
 
@@ -25,12 +26,7 @@ class Result(result.Result):
         return export.to_latex(self)
 
     def write_views(self, folder: str | Path) -> None:
-        views = {
-            "report.html": self.to_html,
-            "leaderboard.md": self.to_markdown,
-            "leaderboard.tex": self.to_latex,
-        }
-        for name, view in views.items():
+        for name, view in zip(VIEWS, (self.to_html, self.to_markdown, self.to_latex), strict=True):
             with replacing(Path(folder) / name) as temporary:
                 temporary.write_text(view(), encoding="utf-8")
 

@@ -102,7 +102,7 @@ def _method_run(facts: dict[str, Any], board: Result, method: dict[str, Any], su
     label, suite = method["label"], board.manifest["suite"]
     rows, statuses = (
         board.leaderboard[board.leaderboard["method"] == label],
-        board.scores.loc[board.scores["method"] == label, "status"],
+        board.compact_scores.loc[board.compact_scores["method"] == label, "status"],
     )
     title = f"{facts['dataset']} · {facts['model']}"
     parameters: dict[str, Any] = {

@@ -95,17 +95,17 @@ def _summary(board: Result) -> Summary:
             "method", key=lambda names: names.map(-kept.sum(min_count=1)), kind="stable"
         )
     rows: dict[str, dict[str, Figure]] = {method: {} for method in order["method"]}
-    failures = board.scores[board.scores["status"].str.startswith("failed")]
+    failures = board.compact_scores[board.compact_scores["status"].str.startswith("failed")]
     for metric, part in table.groupby("metric", sort=False):
         failed = set(failures.loc[failures["metric"] == metric, "method"])
         for method, figure in _figures(part, columns[metric], facts["samples"], failed):
             rows[method][metric] = figure
-    violated = board.scores["status"].str.startswith(VIOLATED)
+    violated = board.compact_scores["status"].str.startswith(VIOLATED)
     flags = {method: flag for method, flag in zip(order["method"], order["flag"], strict=True) if flag}
     remarks = [f"† {method}: {flag}" for method, flag in flags.items()] + _remarks(
-        facts, board.scores[~violated]
+        facts, board.compact_scores[~violated]
     )
-    counterexamples = board.scores.loc[violated, ["method", "metric", "status"]]
+    counterexamples = board.compact_scores.loc[violated, ["method", "metric", "status"]]
     found = {
         (method, axiom): text.removeprefix(VIOLATED) for method, axiom, text in counterexamples.to_numpy()
     }

@@ -8,10 +8,11 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from xaibench.harness.store import locked
 from xaibench.outputs.result import Result
 from xaibench.outputs.runs import NOWHERE, PLACE, Run, method_runs, summary_run, table_view
 from xaibench.outputs.server import UI_ADDRESS, artifact_uri, follow_move, quiet_mlflow, tracking_uri
@@ -27,9 +28,14 @@ def _without_old_objects() -> Iterator[None]:
         gc.unfreeze()
 
 
-@_without_old_objects()
 def publish(result: Result, out: Path) -> str:
     """Log what MLflow does not have yet. Returns the link to the runs."""
+    # A folder that cannot be written can still be published to a server.
+    with locked(out) if os.access(out, os.W_OK) else nullcontext(), _without_old_objects():
+        return _publish(result, out, _client(out))
+
+
+def _client(out: Path) -> Any:
     quiet_mlflow()
     os.environ.setdefault(
         "MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2"
@@ -38,8 +44,20 @@ def publish(result: Result, out: Path) -> str:
 
     for chatty in ("mlflow", "alembic"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
+    store, unfinished = out / "mlflow.db", out / ".mlflow-unfinished"
+    if os.environ.get("MLFLOW_TRACKING_URI") or (store.exists() and not unfinished.exists()):
+        return MlflowClient(tracking_uri(out))
+    # MLflow cannot open a store whose making was cut short. It holds no runs yet.
+    unfinished.touch()
+    for file in (store, out / "mlflow.db-journal"):
+        file.unlink(missing_ok=True)
+    client = MlflowClient(tracking_uri(out))
+    unfinished.unlink()
+    return client
+
+
+def _publish(result: Result, out: Path, client: Any) -> str:
     uri = tracking_uri(out)
-    client = MlflowClient(uri)
     follow_move(out)
     experiment = _experiment(client, result.manifest["suite"]["name"], out)
     earlier = _runs_by_cell(client, experiment)

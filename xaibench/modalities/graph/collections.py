@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xaibench.core.data import Sample, cache_folder
+from xaibench.core.caches import cache_folder
+from xaibench.core.data import Sample
 from xaibench.core.registry import dataset
 from xaibench.errors import InputError, describe, unknown
 from xaibench.modalities.download import locate
