@@ -1,6 +1,6 @@
 """Expands a suite into boards, and finds whatever is wrong with it before any work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import zip_longest
@@ -23,7 +23,7 @@ from xaibench.harness.choice import Choice
 from xaibench.harness.environment import code_digest
 from xaibench.harness.loaders import load_classifier
 from xaibench.harness.quality import assess
-from xaibench.harness.selection import Say, Selection, select, shuffled
+from xaibench.harness.selection import Say, Selection, check_unchanged, select, shuffled
 from xaibench.harness.suite import Suite
 from xaibench.metrics.sanity import label_sanity
 from xaibench.modalities import encoder_for
@@ -162,6 +162,11 @@ def _board(
             "conflicts": chosen.splits.conflicts,
         }
 
+    contents = list(chosen.samples)
+
+    def verify(positions: Sequence[int]) -> None:
+        check_unchanged(chosen.background | {contents[at]: samples[at] for at in positions})
+
     return Board(
         chosen.dataset.label,
         choice.label,
@@ -180,6 +185,7 @@ def _board(
         facts=facts,
         quality=cache(quality),
         facts_of_first=facts_of_first,
+        verify=verify,
     )
 
 

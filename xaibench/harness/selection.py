@@ -1,6 +1,7 @@
 """Which samples of a data set a run uses."""
 
 import random
+import socket
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -91,6 +92,17 @@ def select(
     )
     training = _training_set(dataset, splits, labels, suite.seed, say) if to_train else None
     return Selection(dataset, chosen, background, labels, left_out, splits, training)
+
+
+def check_unchanged(samples: dict[str, Sample]) -> None:
+    """For a worker, whose machine may have other files under the same names."""
+    found, left_out = _readable(samples.values(), None)
+    for sample in (sample for key, sample in samples.items() if key not in found):
+        raise InputError(
+            f"{socket.gethostname()} does not have the sample {sample.id} as the run began with it"
+            f" ({left_out.get(sample.id, 'its content differs')}); "
+            "every machine needs the same files at the same path"
+        )
 
 
 def _without_unlearned(splits: Splits) -> tuple[Splits, dict[str, str]]:
