@@ -1,6 +1,7 @@
 """Tables as people save them, and suites on them."""
 
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,7 @@ def assert_clean(frame, labels):
     [
         CLEAN,
         CLEAN.replace(",", "\t"),
+        "Loans, by branch, 2021-22\n" + CLEAN,
         CLEAN.replace("-0.25", "0.25-") + "Total,,,\n",
         "\ufeffLoans, by branch\n\n" + CLEAN.replace("\n", "\r\n,,,\r\n"),
         "amount;job;opened;Label\n1.234,5;clerk;04.03.2021;Good\nNA;nurse;31.12.2020;BAD\n-0,25;clerk;;good\n",
@@ -55,10 +57,17 @@ def test_every_spelling_gives_the_same_table(text):
     assert_clean(*written(text))
 
 
+def test_commas_in_every_cell_do_not_outvote_semicolons():
+    frame, labels = written("Price, EUR;Weight, kg; LABEL \n1,5;2,5;a\n3,5;4,5;b\n")
+    assert frame.to_dict("list") == {"Price, EUR": [1.5, 3.5], "Weight, kg": [2.5, 4.5]}
+    assert labels == ["a", "b"]
+
+
 def test_excel_and_parquet_give_the_same_table():
     frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["opened"])
     frame.to_parquet("table.parquet")
     with pd.ExcelWriter("table.xlsx") as book:
+        pd.DataFrame([["Notes"], ["Exported today"]]).to_excel(book, sheet_name="Cover", index=False)
         pd.DataFrame([["Loans"]]).to_excel(book, header=False, index=False)
         frame.to_excel(book, startrow=2, startcol=1)
     assert_clean(*read("table.parquet"))
@@ -85,11 +94,21 @@ def test_excel_and_parquet_give_the_same_table():
         (CLEAN, {"label_column": "lable"}, "did you mean 'label'"),
         (CLEAN, {"task": "regression"}, "holds no numbers"),
         ("a,label\n", {}, "holds no rows"),
+        ("a,b,label\nu,v,w,x\n1,2,x\n", {}, "csv:2: the row has 4 cells"),
     ],
 )
 def test_an_unclear_table_is_refused_with_the_cause(text, options, message):
     with pytest.raises(InputError, match=message):
         written(text, **options)
+
+
+def test_a_table_beyond_the_limits_is_refused_before_its_cells_are_read(monkeypatch):
+    monkeypatch.delattr(datasets, "typed")
+    with pytest.raises(InputError, match="1 to 5,000 columns, not 1 and 5001"):
+        written(",".join(f"c{at}" for at in range(5001)) + "\n" + "1," * 5000 + "1")
+    os.truncate("table.csv", 2**28 + 1)
+    with pytest.raises(InputError, match="larger than 256 MiB"):
+        read("table.csv")
 
 
 def test_options_settle_what_is_unclear():

@@ -10,8 +10,10 @@ import torch
 from tests.conftest import save_image
 from tests.texts import save_rows
 from xaibench import InputError, Sample, Text
+from xaibench.errors import NotApplicable
 from xaibench.harness.gallery import read_inputs
 from xaibench.harness.splits import divide
+from xaibench.modalities.content import content_digest
 from xaibench.modalities.text import datasets
 from xaibench.modalities.text.datasets import text_file
 from xaibench.modalities.text.vectors import read_vectors
@@ -29,12 +31,32 @@ def read(path, **options):
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
-@pytest.mark.parametrize("before", ["", "\ufeff", "Reviews, 2026\n\n"])
+@pytest.mark.parametrize("before", ["", "\ufeff", "Reviews, 2026\n\n", "Text, with stars\n"])
 def test_delimited_files_give_the_same_texts(separator, before, tmp_path):
     spelled = [{" Text": row["text"], "LABEL": row["label"] + ",0"} for row in ROWS]
     path = save_rows(tmp_path / "a.CSV", spelled, delimiter=separator)
     path.write_bytes(before.encode() + path.read_bytes() + f"\r\n{separator}\r\n".encode())
     assert read(path) == ROWS
+
+
+def test_joined_files_from_two_systems(tmp_path):
+    path = tmp_path / "données.csv"
+    path.write_text("text,label\na,\xe9lev\xe9\ntext,label\nb,e\u0301leve\u0301\n", encoding="utf-8")
+    assert read(path) == [{"text": "a", "label": "élevé"}, {"text": "b", "label": "élevé"}]
+
+
+def test_a_missing_or_legacy_file_is_named_as_such(tmp_path):
+    with pytest.raises(InputError, match=r"there is no file .*a\.csv$"):
+        read(tmp_path / "a.csv")
+    (tmp_path / "a.csv").write_bytes("text\nfine\ncafé\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"a\.csv:3: it is not UTF-8"):
+        read(tmp_path / "a.csv")
+
+
+def test_a_text_beyond_the_limit_is_refused_before_it_is_tokenized():
+    assert content_digest(Text("a" * 10**6))
+    with pytest.raises(NotApplicable, match="longer than 1,000,000 characters"):
+        content_digest(Text("a" * (10**6 + 1)))
 
 
 def test_json_lines_and_gzip(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from xaibench.errors import InputError, unknown
+from xaibench.modalities.records import composed
 
 Split = Literal["train", "test"]
 SPLITS: dict[str, Split] = {
@@ -29,7 +30,7 @@ def _label(cell: str | None) -> str | None:
         return None
     if _NUMBER.fullmatch(cell):
         return f"{float(cell.replace(',', '.')):.15g}"
-    return cell.lower()
+    return composed(cell).lower()
 
 
 def read_split(cell: str) -> Split:

@@ -4,13 +4,15 @@ import csv
 import gzip
 import io
 import json
-from collections.abc import Iterator, Sequence
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from xaibench.errors import InputError, unknown
+from xaibench.errors import InputError, describe, unknown
 
 HEADER_WITHIN = 20  # rows
 AS_LINES = "pandas writes that with orient='records', lines=True"
@@ -47,10 +49,15 @@ def read_utf8(path: Path) -> str:
     try:
         with open_utf8(path) as file:
             return file.read()
-    except (OSError, EOFError, UnicodeDecodeError) as error:
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{path}: cannot read it as UTF-8 text ({error}); a spreadsheet saves that as 'CSV UTF-8'"
+            f"{path}:{line}: it is not UTF-8 text; a spreadsheet saves that as 'CSV UTF-8'"
         ) from error
+    except FileNotFoundError as error:
+        raise InputError(f"there is no file {path}") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: cannot read it ({describe(error)})") from error
 
 
 def read_records(
@@ -75,11 +82,11 @@ def has_column(path: Path, name: str) -> bool:
     return True
 
 
-def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
-    """Column `value` by column `key`."""
+def read_pairs(path: Path, key: str, value: str, spelling: Callable[[str], str] = str) -> dict[str, str]:
+    """Column `value` by the `spelling` of column `key`."""
     pairs: dict[str, str] = {}
     for line, row in read_records(path, [key, value], prose=False):
-        name, label = row[key], row[value]
+        name, label = spelling(row[key]), row[value]
         if name and label and pairs.setdefault(name, label) != label:
             raise InputError(f"{path}:{line}: {name!r} is labelled {label!r} here and {pairs[name]!r} above")
     return pairs
@@ -88,7 +95,7 @@ def read_pairs(path: Path, key: str, value: str) -> dict[str, str]:
 def _delimited(
     path: Path, content: str, required: Sequence[str], optional: Sequence[str], prose: bool
 ) -> list[Record]:
-    line, header, separator = _find_header(path, content, required)
+    line, header, separator = _find_header(path, content, required, optional)
     names = [plain(cell) for cell in header]
     columns = {name: names.index(plain(name)) for name in (*required, *optional) if plain(name) in names}
     for name in columns:
@@ -101,18 +108,22 @@ def _delimited(
                 f"{path}:{start}: the row has {len(row)} cells and the header {len(header)}; "
                 f"put quotes around a cell that holds {separator!r}"
             )
-        records.append((start, {name: row[at] if at < len(row) else "" for name, at in columns.items()}))
+        if row != header:  # of files that were joined
+            records.append((start, {name: row[at] if at < len(row) else "" for name, at in columns.items()}))
     return records
 
 
-def _find_header(path: Path, content: str, required: Sequence[str]) -> tuple[int, list[str], str]:
-    """The first row that names the required columns, under the separator that gives it most cells."""
+def _find_header(
+    path: Path, content: str, required: Sequence[str], optional: Sequence[str]
+) -> tuple[int, list[str], str]:
+    """The first row that names most of the columns, under the separator that gives it most cells."""
     tops = [
         (*row, sep) for sep in SEPARATORS for row in islice(delimited_rows(path, content, sep), HEADER_WITHIN)
     ]
     headers = [top for top in tops if set(map(plain, required)) <= set(map(plain, top[1]))]
     if headers:
-        return min(headers, key=lambda top: (top[0], -len(top[1])))
+        others = set(map(plain, optional))
+        return max(headers, key=lambda top: (len(others & set(map(plain, top[1]))), -top[0], len(top[1])))
     wanted = " and ".join(map(repr, required))
     if not tops:
         raise InputError(f"{path} holds no table with the columns {wanted}")
@@ -203,4 +214,9 @@ def _any_cell_size(size: int) -> Iterator[None]:
 
 def plain(name: str) -> str:
     """A column's name, whatever its case and punctuation."""
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(filter(str.isalnum, composed(name).casefold()))
+
+
+def composed(name: str) -> str:
+    """macOS writes é as an e and an accent, and others as one character."""
+    return unicodedata.normalize("NFC", name)

@@ -15,7 +15,7 @@ from xaibench.modalities.download import locate
 from xaibench.modalities.records import delimited_rows, has_column, read_utf8
 from xaibench.modalities.table.columns import Decimal, typed
 from xaibench.modalities.table.files import PARQUET, SPREADSHEETS, as_frame, find_column, read_cells
-from xaibench.modalities.table.samples import is_numeric, rows
+from xaibench.modalities.table.samples import check_size, is_numeric, rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,9 +56,10 @@ def table_file(
         wanted, dropped, codes = (
             [find_column(frame, name) for name in names] for names in (columns or [], ignore, categorical)
         )
+        features = [name for name in wanted or frame.columns if name not in (label, split, *dropped)]
+        check_size(len(frame), len(features))  # before the slow reading of each column
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    features = [name for name in wanted or frame.columns if name not in (label, split, *dropped)]
     frame = frame[list(dict.fromkeys([*features, *filter(None, (label, split))]))]
     if path.suffix.lower() not in PARQUET:
         # A listed category stays as it is written, unless it is a code number.

@@ -1,6 +1,7 @@
 """Reads a CSV, TSV, Excel or Parquet file as a data frame."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,7 @@ def read_cells(path: Path, header: Sequence[str] | None, sheet: str | None) -> t
         return _binary(path, header, sheet), ""
     content = read_utf8(path)
     tops = {mark: list(islice(delimited_rows(path, content, mark), HEADER_WITHIN)) for mark in SEPARATORS}
-    separator = max(tops, key=lambda mark: _regularity(tops[mark]))
+    separator = max(tops, key=lambda mark: _regularity(tops[mark], mark))
     return as_frame(list(delimited_rows(path, content, separator, strict=True)), path, header), separator
 
 
@@ -82,7 +83,10 @@ def _binary(path: Path, header: Sequence[str] | None, sheet: str | None) -> "pd.
             frame = pd.read_parquet(path)
             kinds = {name: pd.api.types.infer_dtype(column) for name, column in frame.items()}
             return frame.astype({name: CASTS[kind] for name, kind in kinds.items() if kind in CASTS})
-        grid = pd.read_excel(path, sheet or 0, header=None, dtype=object, na_filter=False, engine="calamine")
+        with pd.ExcelFile(path, "calamine") as book:
+            read = partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
+            tables = (name for name in book.sheet_names if read(name, nrows=HEADER_WITHIN).shape[1] > 1)
+            grid = read(sheet or next(tables, 0))  # a cover sheet has one column
     except Exception as error:
         raise InputError(f"{path}: cannot read it ({describe(error)})") from error
     rows = (list(map(_written, row)) for row in grid.to_numpy().tolist())
@@ -96,15 +100,22 @@ def _written(cell: Any) -> str:
 
 
 def _start(lines: Lines) -> int:
-    """The first row that is no title: more than half as full as the fullest."""
-    filled = [sum(map(bool, row)) for _, row in lines[:HEADER_WITHIN]]
-    return next((at for at, count in enumerate(filled) if count > max(filled) / 2), 0)
+    """The first row that is no title: more than half as full as the fullest, with no wider header below."""
+    rows = [row for _, row in lines[:HEADER_WITHIN]]
+    filled = [sum(map(bool, row)) for row in rows]
+    start = next((at for at, count in enumerate(filled) if count > max(filled) / 2), 0)
+    data = next((at for at in range(start, len(rows)) if any(map(_is_number, rows[at]))), start)
+
+    def reach(at: int) -> int:
+        return max((column for column, cell in enumerate(rows[at][: len(rows[data])]) if cell), default=0)
+
+    return max(range(start, data), key=reach, default=start)
 
 
-def _regularity(lines: Lines) -> tuple[int, int]:
-    """Under the right separator, many rows are as wide as the header."""
+def _regularity(lines: Lines, mark: str) -> tuple[int, bool, int]:
+    """Under the right separator, many rows are as wide as the header. Commas also occur within cells."""
     width = len(lines[_start(lines)][1]) if lines else 0
-    return sum(len(row) == width > 1 for _, row in lines), width
+    return sum(len(row) == width > 1 for _, row in lines), width > 1 and mark != ",", width
 
 
 def _repeated(header: Sequence[str]) -> str | None:

@@ -54,11 +54,13 @@ def with_task_of(training: Table, samples: list[Sample]) -> list[Sample]:
     return [replace(s, data=Row(tables[s.data.table], s.data.position), label=label) for s, label in pairs]
 
 
+def check_size(length: int, width: int) -> None:
+    if not length or not 0 < width <= MOST_COLUMNS:
+        raise InputError(f"a table needs rows and 1 to {MOST_COLUMNS:,} columns, not {length} and {width}")
+
+
 def checked(frame: "pd.DataFrame") -> "pd.DataFrame":
-    if frame.empty or frame.shape[1] > MOST_COLUMNS:
-        raise InputError(
-            f"a table needs rows and 1 to {MOST_COLUMNS:,} columns, not {len(frame)} and {frame.shape[1]}"
-        )
+    check_size(*frame.shape)
     if frame.columns.has_duplicates:
         raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
     floats = frame.select_dtypes("floating")
