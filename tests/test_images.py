@@ -1,5 +1,8 @@
 """Image files, folders, labels and model sources as users hold them."""
 
+import os
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +13,11 @@ import xaibench
 from tests.conftest import edit, save_image
 from xaibench import InputError
 from xaibench.core.batch import Batch
+from xaibench.harness.plugins import plugin_scope
+from xaibench.harness.selection import select
+from xaibench.harness.suite import load_suite
 from xaibench.modalities.classes import class_indices
-from xaibench.modalities.image import Images, models
+from xaibench.modalities.image import Images, files, models
 from xaibench.modalities.image.datasets import image_folder, imagenet
 from xaibench.modalities.image.files import read_image
 from xaibench.modalities.records import read_pairs
@@ -54,6 +60,11 @@ def test_files_of_every_mode_read_as_a_viewer_shows_them(tmp_path):
         "cmyk.tif": (plain.convert("CMYK"), {}),
         "deep.png": (Image.fromarray(grey.astype(np.uint16) * 257), {}),
         "rotated.png": (plain.rotate(90, expand=True), {"exif": rotated}),
+        "rotated.tif": (plain.rotate(90, expand=True), {"exif": rotated}),
+        "big-endian.tif": (
+            Image.frombytes("I;16B", (4, 3), (grey.astype(">u2") * 257).astype(">u2").tobytes()),
+            {},
+        ),
         "really a png.JPEG": (plain, {"format": "PNG"}),
     }
     for name, (image, options) in forms.items():
@@ -107,7 +118,9 @@ def test_label_files_as_people_save_them(tmp_path, text):
         ("file,label\na,0\nb,1\na,1", r"labels.csv:4: 'a' is labelled '1' here and '0' above"),
         ("file,label\na,0\nb,", "no row gives a label for b.png"),
         ("file,label\na,1\nb,2", "count from 0 or from 1"),
-        ("file,label\na,0\nb,n/a", "mixes class numbers with 'n/a'"),
+        ("file,label\na,0\nb,n/a", "mixes class numbers with 'n/a', the label of b.png"),
+        ("file,label\na,cat\nb,#N/A", "no row gives a label for b.png"),
+        ("file,label\na,0\nb,1\nA,1", "labels.csv:4: 'a' is labelled '1' here and '0' above"),
     ],
 )
 def test_doubtful_label_files_are_refused(tmp_path, text, message):
@@ -120,6 +133,8 @@ def test_doubtful_label_files_are_refused(tmp_path, text, message):
 
 def test_image_folders_with_and_without_labels(tmp_path):
     save_image(tmp_path / "été/1.PNG")
+    for litter in (".DS_Store", "été/.DS_Store", "été/._1.PNG", "été/Thumbs.db"):
+        (tmp_path / litter).write_bytes(b"\0\0\0\1Bud1")
     assert labels_of(image_folder(tmp_path)) == {"été/1.PNG": "été"}
     assert labels_of(image_folder(tmp_path / "été")) == {"1.PNG": None}
     assert labels_of(image_folder(tmp_path, labels=False)) == {"été/1.PNG": None}
@@ -127,6 +142,57 @@ def test_image_folders_with_and_without_labels(tmp_path):
     assert labels_of(image_folder(tmp_path, labels=tmp_path / "labels.csv", first_label=1)) == {
         "été/1.PNG": 2
     }
+
+
+def test_names_and_labels_match_whichever_system_wrote_them(tmp_path):
+    for name in ("e\u0301.png", "\xe4.png", "c.png"):
+        save_image(tmp_path / name)
+    (tmp_path / "labels.csv").write_text(
+        "file,label\n\xe9.png,Ch\xe8vre\na\u0308.png,Che\u0300vre\nC.PNG,CHÈVRE", encoding="utf-8"
+    )
+    found = labels_of(image_folder(tmp_path, labels=tmp_path / "labels.csv"))
+    assert found == dict.fromkeys(["é.png", "ä.png", "c.png"], "Chèvre")
+    assert class_indices({"chèvre"}, ["ant", "che\u0300vre"], 2) == {"chèvre": 1}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_in_a_legacy_encoding_gives_an_id_that_can_be_stored(tmp_path):
+    save_image(tmp_path / os.fsdecode(b"caf\xe9.png"))
+    assert labels_of(image_folder(tmp_path)) == {"caf\\xe9.png": None}
+
+
+def selected(suite, **replacements):
+    with plugin_scope() as plugins:
+        loaded = load_suite(suite, plugins, replacements.pop("samples", None), **replacements)
+        return select(loaded.datasets[0], None, loaded, print, False)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_damaged_and_huge_images_are_listed_and_never_trained_on(suite):
+    photos = suite.parent / "photos"
+    for index in range(6, 20):
+        save_image(photos / "cat" / f"{index}.png", index)
+    clean = selected(suite, models=["convnet"], samples=1)
+    suite = suite.parent.rename(suite.parent.with_name("déplacé")) / suite.name  # its place must not matter
+    photos = suite.parent / "photos"
+    whole = save_image(photos / "cat" / "cut.jpg", size=(200, 200)).read_bytes()
+    (photos / "cat" / "cut.jpg").write_bytes(whole[: len(whole) // 2])
+    (photos / "dog" / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    (photos / "dog" / "huge.pgm").write_bytes(b"P5 13000 13000 255 ")  # refused by its header alone
+    messy = selected(suite, models=["convnet"], samples=1)
+    assert messy.samples.keys() == clean.samples.keys() and messy.training.cache == clean.training.cache
+    causes = {"cat/cut.jpg": "truncated", "dog/phone.HEIC": "format", "dog/huge.pgm": "150 megapixels"}
+    for left_out in (messy.left_out, selected(suite).left_out):
+        assert left_out.keys() == causes.keys() and all(causes[name] in left_out[name] for name in causes)
+
+
+def test_a_later_run_decodes_only_images_that_have_changed(suite, monkeypatch):
+    first, decoded = selected(suite), []
+    files._passed.cache_clear()  # as in a new process
+    monkeypatch.setattr(files, "read_image", lambda path: decoded.append(path.name) or read_image(path))
+    assert selected(suite).samples == first.samples and not decoded
+    (suite.parent / "photos/cat/0.png").write_bytes(b"")
+    assert list(selected(suite).left_out) == ["cat/0.png"] and decoded == ["0.png"]
 
 
 def test_splits_are_no_classes(tmp_path):

@@ -3,10 +3,12 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
-from xaibench.core.data import Label, Sample, Text, TrainingSet, cache_folder
+from xaibench.core.data import Label, LeftOut, Sample, Text, TrainingSet, cache_folder
 from xaibench.core.digest import digest
 from xaibench.core.rows import Row
 from xaibench.core.seeds import derive_seed
@@ -15,7 +17,7 @@ from xaibench.harness.choice import Choice, choose
 from xaibench.harness.loaders import load_samples
 from xaibench.harness.splits import Splits, divide
 from xaibench.harness.suite import Suite
-from xaibench.modalities.content import content_digest, truth_digest
+from xaibench.modalities.content import content_digest, has_files, truth_digest
 from xaibench.modalities.table.samples import with_task_of
 from xaibench.modalities.text.tokens import flaw
 
@@ -23,6 +25,7 @@ Say = Callable[[str], None]
 MOST_TRAINED_CLASSES = 1000
 MOST_LISTED = 5
 BACKGROUND, TABLE_BACKGROUND = 16, 256
+READERS = 8  # threads that read image files
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ def select(
         source = listed[0] if listed else choose("dataset", spec, dataset.place / "train")
         other = load_samples(source, data, suite.seed, say)[1]
     to_train = any(model.entry.wants("training_set") for model in suite.models_for(dataset))
+    if to_train:  # training and its test read every file, however few are explained
+        with dataset.place.blamed():
+            samples, unread = _without_damaged_files(samples)
+            other, untrained = _without_damaged_files(other) if other else (None, {})
+        unusable |= unread | {f"{name} (training)": reason for name, reason in untrained.items()}
     if to_train and other is None and all(sample.label is None for sample in samples):
         example = f"{{name: {dataset.entry.name}, path: ..., label_column: ...}}"
         raise dataset.place.error(
@@ -90,6 +98,13 @@ def select(
     )
     training = _training_set(dataset, splits, labels, suite.seed, say) if to_train else None
     return Selection(dataset, chosen, background, labels, left_out, splits, training)
+
+
+def _without_damaged_files(samples: list[Sample]) -> tuple[list[Sample], dict[str, str]]:
+    _, reasons = _readable((replace(s, truth=None) for s in samples if has_files(s.data)), None)
+    if len(reasons) == len(samples):
+        raise InputError(f"no image can be read; {samples[0].id}: {reasons[samples[0].id]}")
+    return [sample for sample in samples if sample.id not in reasons], reasons
 
 
 def _without_unlearned(splits: Splits) -> tuple[Splits, dict[str, str]]:
@@ -152,20 +167,24 @@ def shuffled(training: TrainingSet) -> TrainingSet:
 def _readable(
     samples: Iterable[Sample], count: int | None, labelled: bool = False
 ) -> tuple[dict[str, Sample], dict[str, str]]:
-    chosen: dict[str, Sample] = {}
-    left_out = {}
-    for sample in samples:
-        if len(chosen) == count:
-            break
+    def examine(sample: Sample) -> str | LeftOut:
         if labelled and sample.label is None:
-            left_out[sample.id] = "it has no label, unlike other samples"
-            continue
+            return LeftOut(sample.id, "it has no label, unlike other samples")
         try:
-            chosen[digest(sample.id, content_digest(sample.data), *filter(None, [truth_digest(sample)]))] = (
-                sample
-            )
+            return digest(sample.id, content_digest(sample.data), *filter(None, [truth_digest(sample)]))
         except Exception as error:
-            left_out[sample.id] = (
-                str(error) if isinstance(error, InputError | NotApplicable) else describe(error)
+            return LeftOut(
+                sample.id, str(error) if isinstance(error, InputError | NotApplicable) else describe(error)
             )
+
+    chosen: dict[str, Sample] = {}
+    left_out, rest = {}, iter(samples)
+    with ThreadPoolExecutor(READERS) as readers:
+        while some := list(islice(rest, count and count - len(chosen))):
+            outcomes = readers.map(examine, some) if has_files(some[0].data) else map(examine, some)
+            for sample, outcome in zip(some, outcomes, strict=True):
+                if isinstance(outcome, LeftOut):
+                    left_out[sample.id] = outcome.reason
+                else:
+                    chosen[outcome] = sample
     return chosen, left_out

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from xaibench.core.data import Label
 from xaibench.errors import InputError, unknown
 from xaibench.modalities.image.models import imagenet_classes
+from xaibench.modalities.records import composed
 
 HINT = "To run without labels, set `labels: false` on the data set"
 
@@ -84,4 +85,4 @@ def _in_range(indices: dict[Label, int], outputs: int) -> dict[Label, int]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    return " ".join(composed(name).casefold().replace("_", " ").replace("-", " ").split())

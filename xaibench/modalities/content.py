@@ -1,6 +1,5 @@
 """What identifies a sample's content, for each kind of sample."""
 
-import hashlib
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from xaibench.core.rows import Row
 from xaibench.errors import InputError
 from xaibench.modalities.graph.graphs import Graph, is_pyg
 from xaibench.modalities.graph.molecules import Molecule, parse
-from xaibench.modalities.image.files import read_image
+from xaibench.modalities.image.files import image_digest
 from xaibench.modalities.image.marks import read_marks
 from xaibench.modalities.table.files import find_column
 from xaibench.modalities.text.tokens import check_text
@@ -38,8 +37,7 @@ def content_digest(data: Any) -> str:
         if not data.isfinite().all():
             raise ValueError("it holds NaN or infinity")
         return digest(data)
-    read_image(Path(data))
-    return hashlib.sha256(Path(data).read_bytes()).hexdigest()
+    return image_digest(Path(data))
 
 
 def truth_digest(sample: Sample) -> str | None:
@@ -80,7 +78,9 @@ def identity(sample: Sample) -> Hashable:
         return data.canonical
     if is_pyg(data):
         return Graph.of(data).fingerprint
-    return digest(data) if isinstance(data, Tensor) else str(data)
+    if isinstance(data, Tensor):
+        return digest(data)
+    return image_digest(Path(data)) if has_files(data) else str(data)
 
 
 def check_graph(data: Any) -> None:
@@ -88,6 +88,10 @@ def check_graph(data: Any) -> None:
         Graph.of(data)
     elif data.truth() is None:
         parse(data.smiles)
+
+
+def has_files(data: object) -> bool:
+    return any(map(has_files, data.values())) if isinstance(data, dict) else isinstance(data, Path | str)
 
 
 def is_graph(data: object) -> bool:

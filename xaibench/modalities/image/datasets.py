@@ -12,9 +12,10 @@ from typing import Any, Literal
 from xaibench.core.data import Sample
 from xaibench.core.registry import dataset
 from xaibench.errors import InputError
-from xaibench.modalities.image.files import image_files
+from xaibench.modalities.cells import NO_VALUE
+from xaibench.modalities.image.files import image_files, name_within, spelling
 from xaibench.modalities.image.marks import box_files, key_of, mask_files
-from xaibench.modalities.records import read_pairs
+from xaibench.modalities.records import composed, read_pairs
 
 WNID = re.compile(r"n\d{8}", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"\d+([.,]00?)?|\d([.,]\d+)?[eE]\+?0?\d")  # as spreadsheets write them
@@ -36,7 +37,7 @@ def imagenet(folder: Path) -> list[Sample]:
         classes = [entry for entry in entries if WNID.fullmatch(entry.name) and entry.is_dir()]
         paths = [(path, wnid.name.lower()) for wnid in classes for path in image_files(wnid)]
         if paths:
-            return [Sample(path.relative_to(images).as_posix(), path, wnid) for path, wnid in paths]
+            return [Sample(name_within(images, path), path, wnid) for path, wnid in paths]
         if any(entry.name.upper().startswith("ILSVRC2012_VAL_") and entry.suffix for entry in entries):
             return _flat_imagenet(images)
     raise InputError(
@@ -127,10 +128,10 @@ def _labelled(
     label_column: str,
     first_label: int | None,
 ) -> list[Sample]:
-    ids = {path: path.relative_to(folder).as_posix() for path in paths}
+    ids = {path: name_within(folder, path) for path in paths}
     if isinstance(labels, Path):
         named = _labels_of(list(ids), folder, labels, file_column, label_column)
-        values = _as_indices(list(named.values()), first_label, labels)
+        values = _as_classes({ids[path]: label for path, label in named.items()}, first_label, labels)
         return [Sample(ids[path], path, value) for path, value in zip(named, values, strict=True)]
     classes = {path: name.partition("/")[0] for path, name in ids.items() if labels and "/" in name}
     if splits := sorted({name for name in classes.values() if name.casefold() in SPLITS}):
@@ -154,22 +155,20 @@ def photos() -> list[Sample]:
 
 def _labels_of(paths: list[Path], folder: Path, table: Path, key: str, value: str) -> dict[Path, str]:
     """Each image's label. The table names an image by its path or its name, with or without extension."""
-    rows = {
-        name.replace("\\", "/").removeprefix("./").casefold(): label
-        for name, label in read_pairs(table, key, value).items()
-    }
+    pairs = read_pairs(table, key, value, spelling)
+    rows = {name: composed(label) for name, label in pairs.items() if not NO_VALUE.fullmatch(label)}
     owners: dict[str, Path] = {}
     for path in paths:
-        relative = PurePosixPath(path.relative_to(folder).as_posix())
-        spellings = (
+        relative = PurePosixPath(name_within(folder, path))
+        names = (
             path.resolve().as_posix(),
             f"{folder.name}/{relative}",
             relative,
             relative.with_suffix(""),
-            path.name,
-            path.stem,
+            relative.name,
+            relative.stem,
         )
-        row = next((name for spelling in spellings if (name := str(spelling).casefold()) in rows), None)
+        row = next((name for name in map(spelling, map(str, names)) if name in rows), None)
         if row is None:
             nearest = "".join(
                 f"; the nearest is {name!r}" for name in get_close_matches(str(relative), rows, 1, 0.3)
@@ -182,12 +181,15 @@ def _labels_of(paths: list[Path], folder: Path, table: Path, key: str, value: st
     return {path: rows[row] for row, path in owners.items()}
 
 
-def _as_indices(labels: list[str], first: int | None, table: Path) -> Sequence[str | int]:
-    numbers = [WHOLE_NUMBER.fullmatch(label) for label in labels]
-    if not any(numbers):
-        return labels
-    if not all(numbers):
-        raise InputError(f"{table} mixes class numbers with {labels[numbers.index(None)]!r}")
+def _as_classes(by_image: dict[str, str], first: int | None, table: Path) -> Sequence[str | int]:
+    """Indices from 0, or names, each in its commonest letter case."""
+    labels = list(by_image.values())
+    named = [image for image, label in by_image.items() if not WHOLE_NUMBER.fullmatch(label)]
+    if len(named) == len(labels):
+        commonest = {label.casefold(): label for label, _ in reversed(Counter(labels).most_common())}
+        return [commonest[label.casefold()] for label in labels]
+    if named:
+        raise InputError(f"{table} mixes class numbers with {by_image[named[0]]!r}, the label of {named[0]}")
     indices = [round(float(label.replace(",", "."))) for label in labels]
     if first is None and min(indices) > 0:
         raise InputError(

@@ -1,11 +1,19 @@
 """Finding and reading image files."""
 
+import hashlib
+import os
 import warnings
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+
+from xaibench.core.data import cache_folder
+from xaibench.core.digest import digest
+from xaibench.errors import InputError
+from xaibench.modalities.records import composed
 
 EXTENSIONS = {
     ".jpg",
@@ -18,6 +26,7 @@ EXTENSIONS = {
     ".tiff",
     ".webp",
     ".avif",
+    ".heic",  # Pillow needs a plugin for it, but phones' photos should not be passed over in silence
     ".ppm",
     ".pgm",
 }
@@ -39,6 +48,45 @@ def image_files(folder: Path) -> list[Path]:
         elif entry.is_dir() and not folder.resolve().is_relative_to(entry.resolve()):
             files += image_files(entry)
     return files
+
+
+def name_within(folder: Path, path: Path) -> str:
+    """The same on every system, and valid text whatever bytes an old archive gave the name."""
+    return composed(os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace"))
+
+
+def spelling(name: str) -> str:
+    """Of an image's path in a table, whatever its letter case and the system that it is from."""
+    return composed(name).replace("\\", "/").removeprefix("./").casefold()
+
+
+def image_digest(path: Path) -> str:
+    """Raises if the image cannot be read. Decoding is slow, so content that once passed is remembered."""
+    ledger, passed = _passed(cache_folder())
+    try:
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+        if content in passed:
+            return content
+        Image.init()  # threads that load the formats on demand can miss one
+        read_image(path)
+    except Image.UnidentifiedImageError as error:
+        raise InputError("it is damaged, or in a format that Pillow does not read") from error
+    passed.add(content)
+    with suppress(OSError):  # a full or read-only cache only costs time
+        ledger.parent.mkdir(parents=True, exist_ok=True)
+        with ledger.open("a") as file:
+            file.write(f"{content}\n")
+    return content
+
+
+@cache
+def _passed(folder: Path) -> tuple[Path, set[str]]:
+    """The file that lists them, and the digests of the images that this very reader has read."""
+    ledger = folder / "readable" / f"{digest(Image.__version__, Path(__file__).read_bytes())}.txt"
+    with suppress(OSError):
+        return ledger, set(ledger.read_text(errors="ignore").split())
+    return ledger, set()
 
 
 def read_image(path: Path) -> Image.Image:

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from xaibench.errors import InputError, describe
-from xaibench.modalities.image.files import EXTENSIONS, MOST_PIXELS, image_files
+from xaibench.modalities.image.files import EXTENSIONS, MOST_PIXELS, image_files, name_within, spelling
 from xaibench.modalities.records import SEPARATORS, delimited_rows, has_column, plain, read_records, read_utf8
 
 Box = tuple[float, float, float, float]
@@ -28,7 +28,7 @@ def box_files(source: Path) -> dict[str, Path | list[Box]]:
     """By an image's `key_of`: its XML file, or its boxes in one table."""
     if source.is_dir():
         return {
-            path.relative_to(source).with_suffix("").as_posix().casefold(): path
+            name_within(source, path.with_suffix("")).casefold(): path
             for path in sorted(source.rglob("*"))
             if path.suffix.lower() == ".xml"
         }
@@ -62,8 +62,7 @@ def box_files(source: Path) -> dict[str, Path | list[Box]]:
 def mask_files(folder: Path) -> dict[str, Path]:
     """Likewise. A mask's name may end in `_mask`."""
     return {
-        key_of(key_of(str(path.relative_to(folder))).removesuffix("_mask")): path
-        for path in image_files(folder)
+        key_of(key_of(name_within(folder, path)).removesuffix("_mask")): path for path in image_files(folder)
     }
 
 
@@ -156,5 +155,5 @@ def _box(cells: Sequence[str], place: str) -> Box:
 
 def key_of(name: str) -> str:
     """An image's path, whatever its case and extension."""
-    path = PurePosixPath(name.replace("\\", "/").casefold())
+    path = PurePosixPath(spelling(name))
     return str(path.with_suffix("") if path.suffix in EXTENSIONS else path)
