@@ -1,12 +1,15 @@
 """Turns a suite's data set and model entries into samples and classifiers."""
 
 import os
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import torch
+from safetensors import SafetensorError
 from torch import nn
 
 from xaibench.core.data import Classifier, LeftOut, Sample, TrainingSet, cache_folder
@@ -147,4 +150,14 @@ def _default_folder(dataset: Choice) -> Path:
 
 
 def _reason(error: Exception, choice: Choice) -> str:
-    return str(error) if isinstance(error, InputError) else f"cannot load {choice.label}: {describe(error)}"
+    if isinstance(error, InputError):
+        return str(error)
+    cause = "its checkpoint is damaged, or holds more than weights: " if _is_bad_checkpoint(error) else ""
+    return f"cannot load {choice.label}: {cause}{describe(error)}"
+
+
+def _is_bad_checkpoint(error: Exception) -> bool:
+    """torch.load has no error of its own for that, and its messages rarely say it."""
+    callers = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+    is_clear = isinstance(error, FileNotFoundError | ImportError) or "map_location" in str(error)
+    return isinstance(error, SafetensorError) or (torch.load.__code__ in callers and not is_clear)

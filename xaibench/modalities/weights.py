@@ -27,9 +27,12 @@ def trained_once(
     key = digest(recipe, [file.read_bytes() for file in code], torch.__version__)
     path = data.cache / f"{name}-{key}.safetensors"
     with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:  # missing or damaged
-        return load_file(path), json.loads(file.metadata()["notes"])
+        weights, stored = load_file(path), file.metadata()
+        if stored.get("digest") == digest(weights, stored.get("notes")):
+            return weights, json.loads(stored["notes"])
     with seeded(derive_seed(data.seed, "training")), torch.enable_grad():
         weights, notes = train()
     with replacing(path) as temporary:
-        save_file(weights, temporary, {"notes": json.dumps(notes)})
+        written = json.dumps(notes)
+        save_file(weights, temporary, {"notes": written, "digest": digest(weights, written)})
     return weights, notes

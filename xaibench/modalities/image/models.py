@@ -1,7 +1,9 @@
 """Image classifiers from timm, torchvision and Hugging Face, each with its own preprocessing."""
 
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -40,8 +42,22 @@ def from_torchvision(name: str, *, pretrained: bool = True) -> Classifier:
     weights = versions.get(tag.upper() or "DEFAULT")
     if weights is None:
         raise InputError(unknown(f"{architecture} weights", tag, versions))
+    if pretrained:
+        _fetch(weights)
     module = models.get_model(architecture, weights=weights if pretrained else None)
     return Classifier(module, weights.transforms(), weights.meta["categories"])
+
+
+def _fetch(weights: Any) -> None:
+    """torchvision unpickles whatever its cache holds, so make sure that this is whole, and only weights."""
+    cached = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+    load = partial(weights.get_state_dict, check_hash=True, weights_only=True)
+    if cached.exists():
+        with suppress(Exception):
+            load()
+            return
+        cached.unlink()
+    load()
 
 
 def with_preprocessing(classifier: Classifier) -> tuple[Classifier, bool]:
