@@ -4,16 +4,22 @@ import gzip
 import json
 import shutil
 import zipfile
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from rdkit import Chem
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
+from torch_geometric.data import Data
 from torch_geometric.datasets import TUDataset
 
 from tests.graphs import random_graph, renumbered, scenes
 from xaibench import InputError, LeftOut, Molecule, Sample
+from xaibench.core.data import cache_folder
+from xaibench.errors import NotApplicable
 from xaibench.harness.splits import divide
+from xaibench.modalities.content import check_graph
 from xaibench.modalities.graph import collections, molecule_sets
 from xaibench.modalities.graph.collections import tu_dataset
 from xaibench.modalities.graph.molecule_sets import smiles_file
@@ -170,6 +176,49 @@ def test_a_tu_archive_gives_what_pyg_gives(archive, tmp_path, attributes):
                 assert torch.equal(ours[at].data[name], theirs[at][name])
         assert ours[0].data.node_mask.tolist() == [0, 1, 1] and "node_mask" not in ours[1].data
         assert ours[0].data.node_names == ["C", "N", "O"]
+
+
+def test_tu_files_as_editors_save_them(archive, tmp_path):
+    shutil.unpack_archive(archive, folder := tmp_path / "données [2]")
+    for file in (folder / "TOY").iterdir():
+        file.write_bytes(file.read_text().strip().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
+    for edited, clean in zip(tu_dataset(path=folder), tu_dataset(path=archive), strict=True):
+        torch.testing.assert_close(edited.data.to_dict(), clean.data.to_dict())
+
+
+def test_a_tu_archive_writes_nothing_outside_its_folder(archive, tmp_path, monkeypatch):
+    (tmp_path / "a" / "b").mkdir(parents=True)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "a" / "b"))
+    with zipfile.ZipFile(archive, "a") as file:
+        for name in ("../escaped", "TOY/../../../escaped", str(tmp_path / "escaped")):
+            file.writestr(name, "")
+    assert len(tu_dataset(path=archive)) == 3 and not list(tmp_path.rglob("escaped"))
+
+
+def test_graphs_beyond_the_limits_are_left_out(tmp_path):
+    (tmp_path / "long.smi").write_text("CCO\n" + "C" * 50_000)
+    assert "longer than 5,000 characters" in smiles_file(path=tmp_path / "long.smi")[1].reason
+    for nodes, edges in ((100_001, 1), (2, 2_000_001)):
+        with pytest.raises(NotApplicable, match=f"beyond the limits .* it has {nodes:,} and {edges:,}"):
+            check_graph(Data(torch.ones(nodes, 1), torch.zeros(2, edges, dtype=torch.long)))
+
+
+def test_pyg_keeps_neither_half_a_download_nor_a_pickle(archive, tmp_path, monkeypatch):
+    def download(self):
+        for member in zipfile.Path(archive, "TOY/").iterdir():
+            text = member.read_text()
+            Path(self.raw_dir, member.name).write_text(text[: len(text) // 2] if broken else text)
+        if broken:
+            raise ConnectionError
+
+    monkeypatch.setattr(TUDataset, "download", download)
+    load = partial(collections.pyg, cache_folder() / "pyg", dataset="TUDataset", arguments={"name": "TOY"})
+    broken = True
+    with pytest.raises(ConnectionError):
+        load()
+    for broken in (False, True):  # noqa: B007 (the second time, nothing is downloaded)
+        assert [sample.data.num_nodes for sample in load()[:2]] == [3, 2]
+    assert {file.suffix for file in cache_folder().rglob("*") if file.is_file()} == {".txt"}
 
 
 def test_a_broken_tu_archive_is_refused(archive, tmp_path):

@@ -1,9 +1,11 @@
 """Data sets of general graphs: TUDataset archives, and those of PyTorch Geometric."""
 
+import glob
 import inspect
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,11 @@ import torch
 from torch import Tensor
 
 from xaibench.core.data import Sample, cache_folder
+from xaibench.core.digest import digest
 from xaibench.core.registry import dataset
 from xaibench.errors import InputError, describe, unknown
-from xaibench.modalities.download import locate
+from xaibench.modalities.download import DOWNLOADS, locate
+from xaibench.modalities.records import read_utf8
 
 MUTAGENICITY = "https://www.chrsmrrs.com/graphkerneldatasets/Mutagenicity.zip"
 MUTAGENICITY_ATOMS = ("C", "O", "Cl", "H", "N", "F", "Br", "S", "P", "I", "Na", "K", "Li", "Ca")
@@ -34,7 +38,7 @@ def tu_dataset(
     """Your zip archive or folder at `path`, in the TUDataset format."""
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
-    with tempfile.TemporaryDirectory() as unpacked:
+    with tempfile.TemporaryDirectory() as unpacked, tempfile.TemporaryDirectory() as tidy:
         if path.is_file():
             try:
                 shutil.unpack_archive(path, unpacked, "zip")
@@ -46,7 +50,8 @@ def tu_dataset(
         if len(found) != 1:
             raise InputError(f"{path} must hold one NAME_A.txt, the edges of a TUDataset, not {len(found)}")
         try:
-            return as_samples(_read_tu(found[0], attributes, node_names, truth_class), labels=labels)
+            edge_file = _tidied(found[0], Path(tidy))
+            return as_samples(_read_tu(edge_file, attributes, node_names, truth_class), labels=labels)
         except (OSError, ValueError, RuntimeError, IndexError) as error:
             raise InputError(f"{path} is not in the TUDataset format ({describe(error)})") from error
 
@@ -77,12 +82,28 @@ def pyg(
     if dataset not in datasets.__all__:
         raise InputError(unknown("PyG data set", dataset, datasets.__all__))
     build = getattr(datasets, dataset)
-    root = folder / dataset if folder == cache_folder() / "pyg" else folder
-    rooted = {"root": str(root)} if "root" in inspect.signature(build).parameters else {}
-    samples = as_samples(build(**rooted | arguments), task, labels)
+    downloaded = folder / DOWNLOADS / f"{dataset}-{digest(arguments)}"
+    if folder != cache_folder() / "pyg":
+        graphs = _pyg_graphs(build, folder, arguments)
+    elif root := next(filter(Path.is_dir, (folder / dataset, downloaded)), None):
+        graphs = _pyg_graphs(build, root, arguments)
+    else:  # PyG would take half a download for a whole one, so it gets its place once it has been read
+        downloaded.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=downloaded.parent) as scratch:
+            graphs = _pyg_graphs(build, Path(scratch, dataset), arguments)
+            with suppress(OSError):  # it needs no files, or another run was quicker
+                Path(scratch, dataset).rename(downloaded)
+    samples = as_samples(graphs, task, labels)
     for sample in (sample for sample in samples if getattr(sample.data, "x", 0) is None):
         sample.data.x = torch.ones(sample.data.num_nodes, 1)  # as `tu_dataset` does
     return samples
+
+
+def _pyg_graphs(build: type, root: Path, arguments: dict[str, Any]) -> list[Any]:
+    """From the raw files each time: PyG's cache of processed graphs is a pickle."""
+    rooted = {"root": str(root)} if "root" in inspect.signature(build).parameters else {}
+    with tempfile.TemporaryDirectory() as processed:
+        return list(type(build.__name__, (build,), {"processed_dir": processed})(**rooted | arguments))
 
 
 def as_samples(graphs: Iterable[Any], task: int | None = None, labels: bool = True) -> list[Sample]:
@@ -106,6 +127,15 @@ def label_of(data: Any, task: int | None = None) -> int | None:
             f"y must be a class index, not {value:g}; to run without labels, set `labels: false`"
         )
     return int(value)
+
+
+def _tidied(edge_file: Path, folder: Path) -> Path:
+    """Copies for PyG, which loses a last line without an end, and takes a path for a pattern."""
+    prefix = edge_file.name.removesuffix("A.txt")
+    for file in edge_file.parent.glob(f"{glob.escape(prefix)}*.txt"):
+        lines = (f"{line}\n" for line in read_utf8(file).splitlines() if line.strip())
+        (folder / f"TU_{file.name.removeprefix(prefix)}").write_text("".join(lines), encoding="utf-8")
+    return folder / "TU_A.txt"
 
 
 def _read_tu(

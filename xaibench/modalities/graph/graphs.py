@@ -16,6 +16,7 @@ from xaibench.modalities.graph import symmetry
 Levels = dict[str, str]
 """For each attribute, whether it has a row per "node" or per "edge", or is the whole "graph"'s."""
 _OWN = {"x", "edge_index", "y", "node_mask", "edge_mask", "batch", "ptr", "num_nodes"}
+MOST_NODES, MOST_EDGES = 100_000, 2_000_000
 
 
 def is_pyg(value: object) -> bool:
@@ -44,6 +45,11 @@ class Graph:
             raise NotApplicable("its `x` must be a dense tensor of node features, [nodes, channels]")
         if not x.numel():
             raise NotApplicable("it has no nodes" if not len(x) else "its nodes have no features")
+        if len(x) > MOST_NODES or (isinstance(edges, Tensor) and edges.numel() > 2 * MOST_EDGES):
+            raise NotApplicable(
+                f"it is beyond the limits of {MOST_NODES:,} nodes and {MOST_EDGES:,} edges: "
+                f"it has {len(x):,} and {data.num_edges:,}"
+            )
         if not x.isfinite().all():
             raise NotApplicable("it holds NaN or infinity")
         if edges is None and given.keys() & {"adj", "adj_t"}:

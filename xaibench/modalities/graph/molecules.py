@@ -19,6 +19,7 @@ ELEMENTS = {symbol: column for column, symbol in enumerate(_SYMBOLS.split())}
 HYBRIDS = {name: column for column, name in enumerate(("SP", "SP2", "SP3", "SP3D", "SP3D2"))}
 # The first column of each group, after the elements and "other".
 DEGREE, VALENCE, CHARGE, RADICALS, HYBRID, AROMATIC, HYDROGENS, WIDTH = 44, 55, 62, 63, 64, 69, 70, 75
+MOST_CHARACTERS = 5000  # on a much longer chain, RDKit overflows its stack and ends the process
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ def parse(smiles: str) -> Any:
 
     if not smiles.strip():
         raise NotApplicable("its SMILES is blank")
+    if len(smiles) > MOST_CHARACTERS:
+        raise NotApplicable(f"its SMILES is longer than {MOST_CHARACTERS:,} characters: {smiles[:80]}")
     options = Chem.SmilesParserParams()
     options.parseName = False  # or "C C" would be methane, named C
     with rdBase.BlockLogs():
