@@ -39,6 +39,9 @@ from xaibench.harness.suite import load_suite
         ("models.py:tiny", "torchvision:resnt18", "suite.yaml:4: models[0]", "did you mean 'resnet18'"),
         ("models.py:tiny", "resnet18", "suite.yaml:4: models[0]", ":resnet18'"),
         ("name: tiny", "name: ../up", "suite.yaml:1: name", "folder"),
+        ("name: tiny", "fill: [blur, road]", "suite.yaml:1: fill", "{name: fidelity, fill: ["),
+        ("steps: 4", "tolerance: 0,5", "suite.yaml:8: methods[1]", "write numbers as 0.5"),
+        ("steps: 4", f"steps: {[*range(1, 258)]}", "suite.yaml:8: methods[1]", "257 variants"),
         ("name: tiny", "samples: 0", "suite.yaml:1: samples", "greater than or equal to 1"),
         ("name: tiny", "plugins: [nope.py]", "suite.yaml:1: plugins[0]", "there is no file"),
         ("name: tiny", "features: pixel", "line 5", "duplicate key"),
@@ -96,10 +99,20 @@ def test_a_plugin_keeps_a_name_that_is_also_built_in(suite):
 
 
 def test_yaml_as_editors_save_it(suite):
-    text = suite.read_text().replace("- lrp", "- {name: smoothgrad, noise: 1e-2}")
+    text = suite.read_text().replace("- lrp", "- {name: smoothgrad, noise: 1e-6}")
+    suite = suite.with_name("Été 2026.YAML")
     suite.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     with plugin_scope() as files:
-        assert load_suite(suite, files, None).methods[0].parameters["noise"] == 0.01
+        assert load_suite(suite, files, None).methods[0].parameters["noise"] == 0.000001
+
+
+def test_sweeps_that_multiply_beyond_the_limit_are_refused(suite, command):
+    steps = f"steps: {[*range(2, 252)]}"
+    edit(suite, "steps: 4", steps)
+    edit(suite, "fidelity", f"{{name: fidelity, {steps}}}")
+    edit(suite, "./photos", "./photos, features: [pixel, patch:2]")
+    status, output = command("run", suite)
+    assert status == 2 and "252 methods x 251 metrics is beyond the limit of 100,000" in output
 
 
 @pytest.mark.parametrize("name", shipped.suites())

@@ -21,6 +21,7 @@ from xaibench.harness.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
 
 MOST_BYTES = 2**20
+MOST_CELLS = 100_000
 ALL = "all"  # in a list of methods: every other one that is registered
 CORE_METRICS = ["fidelity", "occlusion_fidelity", "sparsity", "contrastivity", "sanity", "runtime"]
 KINDS: dict[str, Kind] = {"datasets": "dataset", "models": "model", "methods": "method", "metrics": "metric"}
@@ -40,6 +41,11 @@ FIELDS: Fields = {
     "background": (Count | None, None),
     "control": (bool, True),
     "plugins": (list[str], []),
+}
+ONE_PER_SUITE = {
+    "fill": "list them on a metric or method, as in {name: fidelity, fill: [baseline, blur]}",
+    "features": "list them on a data set or method, as in {name: photos, features: [pixel, patch:16]}",
+    **dict.fromkeys(("baseline", "precision", "seed"), "run a suite for each, and `xaibench diff` them"),
 }
 
 
@@ -97,6 +103,8 @@ def build_suite(
     samples: int | None = None,
     **replacements: Sequence[Spec] | None,
 ) -> Suite:
+    for key in (key for key in ONE_PER_SUITE if isinstance(given.get(key), list)):
+        raise (place / key).error(f"a suite has one value here; to compare several, {ONE_PER_SUITE[key]}")
     values = validate(given, FIELDS, place, "key")
     if samples is not None:
         values |= validate({"samples": samples}, {"samples": FIELDS["samples"]}, Place(), "argument")
@@ -135,7 +143,14 @@ def build_suite(
             raise place.error(f"the key {key!r} is required")
     if values.pop("control"):
         values["methods"] = with_control(values["methods"])
-    return Suite(**values, place=place)
+    suite = Suite(**values, place=place)
+    boards = sum(len(suite.models_for(dataset)) for dataset in suite.datasets)
+    if boards * len(suite.methods) * len(suite.metrics) > MOST_CELLS:
+        raise place.error(
+            f"{boards:,} pairs of data set and model x {len(suite.methods):,} methods x "
+            f"{len(suite.metrics):,} metrics is beyond the limit of {MOST_CELLS:,} for a suite"
+        )
+    return suite
 
 
 def split_names(names: str) -> list[str]:

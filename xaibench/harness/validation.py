@@ -51,6 +51,8 @@ class Place:
 def validate(given: Mapping[Any, Any], fields: Fields, place: Place, noun: str) -> dict[str, Any]:
     """Every field's value, with defaults filled in and paths made absolute. Errors call a key `noun`."""
     for key in given:
+        if isinstance(key, int) and given[key] is None:  # YAML reads {noise: 0,5} as two keys
+            raise place.error(f"a comma cuts a number before {key}; write numbers as 0.5 or 1000")
         if key not in fields:
             raise (place / str(key)).error(unknown(noun, key, fields))
     values = {}
