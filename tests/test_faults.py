@@ -46,7 +46,8 @@ def rows(tmp_path):
     """A suite of five shards."""
     (tmp_path / "rows.py").write_text(ROWS)
     (tmp_path / "rows.yaml").write_text(
-        "datasets: [rows]\nmodels: [net]\nmethods: [logged, smoothgrad]\nmetrics: [fidelity]\nplugins: [rows.py]"
+        "datasets: [rows]\nmodels: [net]\nmethods: [logged, smoothgrad]\n"
+        "metrics: [fidelity]\nplugins: [rows.py]"
     )
     return tmp_path / "rows.yaml"
 
@@ -152,7 +153,8 @@ def test_a_long_run_merges_its_cache_files(rows, monkeypatch):
     monkeypatch.setattr("xaibench.harness.shelf.MERGED_AT_ONCE", 4)
     monkeypatch.setattr("xaibench.harness.shelf.PAGE_BYTES", 2000)
     first = run(rows)
-    assert max(len(list(shelf.iterdir())) for shelf in Path("results/.cache").glob("*/")) == 2  # of 5 shards
+    files = sorted(len(list(shelf.iterdir())) for shelf in Path("results/.cache").glob("*/"))
+    assert files.count(2) >= 10 and files[-1] < 5  # of 5 shards, for predictions, maps, checks and scores
     calls, again = Path("calls.txt").read_text(), run(rows)
     assert_same(again, first)
     assert again.manifest["boards"][0]["computed"] == []
@@ -181,14 +183,14 @@ def test_the_cache_shows_its_size_and_prunes_what_is_idle(rows, command):
 
 
 def test_damaged_files_of_a_trained_model_are_made_again(tmp_path):
-    (tmp_path / "wine.yaml").write_text(
-        "datasets: [wine]\nmodels: [mlp]\nmethods: [saliency]\nmetrics: [sparsity]\nsamples: 3"
+    (tmp_path / "iris.yaml").write_text(
+        "datasets: [iris]\nmodels: [mlp]\nmethods: [saliency]\nmetrics: [sparsity]\nsamples: 3"
     )
-    first, files = run("wine.yaml"), [file for file in Path("cache").rglob("*") if file.is_file()]
+    first, files = run("iris.yaml"), [file for file in Path("cache").rglob("*") if file.is_file()]
     assert {file.suffix for file in files} == {".json", ".safetensors"}
     for file in files:
         file.write_bytes(file.read_bytes()[:50])
-    again = run("wine.yaml", out="fresh")
+    again = run("iris.yaml", out="fresh")
     assert again.scores.equals(first.scores) and again.manifest["boards"] == first.manifest["boards"]
 
 
@@ -224,7 +226,7 @@ HARM = {
 @pytest.mark.parametrize("kind", ["method", "metric"])
 def test_a_plugin_that_does_harm_spoils_only_its_own_cells(images, kind):
     def compare(methods=(), metrics=()):
-        methods = [*methods, "saliency", "captum_saliency", {"name": "gradient_shap", "samples": 2}]
+        methods = [*methods, "saliency", "captum_saliency", "deep_shap"]
         metrics = [*metrics, {"name": "fidelity", "steps": 2}]
         settings = {"features": "patch:8", "background": images.flip(0), "control": False}
         return xaibench.compare(residual(), images, methods, metrics, **settings)

@@ -151,9 +151,9 @@ def test_a_cluster_gives_one_process_s_scores_though_a_machine_is_lost(
     edit(
         suite,
         "models: [models.py:tiny]",
-        "  - wine\nmodels:\n  - {name: models.py:tiny, datasets: [image_folder]}",
+        "  - iris\nmodels:\n  - {name: models.py:tiny, datasets: [image_folder]}",
     )
-    edit(suite, "features: patch:4", "  - {name: mlp, datasets: [wine]}\nsamples: 6")
+    edit(suite, "features: patch:4", "  - {name: mlp, datasets: [iris]}\nsamples: 6")
     edit(suite, "path: ./photos", "path: ./photos, features: patch:4")
     edit(suite, "sanity, span", "label_sanity")
     expected = run(suite, out="alone")
