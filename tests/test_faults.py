@@ -158,9 +158,9 @@ def test_a_long_run_merges_its_cache_files(rows, monkeypatch):
     calls, again = Path("calls.txt").read_text(), run(rows)
     assert_same(again, first)
     assert again.manifest["boards"][0]["computed"] == []
-    more = run(rows, metrics="fidelity,sparsity")
+    more = run(rows, metrics=[{"name": "fidelity", "steps": 3}])
     assert Path("calls.txt").read_text() == calls  # from the stored maps
-    assert_same(more, run(rows, metrics="fidelity,sparsity", out="fresh"))
+    assert_same(more, run(rows, metrics=[{"name": "fidelity", "steps": 3}], out="fresh"))
 
 
 def test_the_cache_shows_its_size_and_prunes_what_is_idle(rows, command):
@@ -183,14 +183,14 @@ def test_the_cache_shows_its_size_and_prunes_what_is_idle(rows, command):
 
 
 def test_damaged_files_of_a_trained_model_are_made_again(tmp_path):
-    (tmp_path / "iris.yaml").write_text(
-        "datasets: [iris]\nmodels: [mlp]\nmethods: [saliency]\nmetrics: [sparsity]\nsamples: 3"
+    (tmp_path / "suite.yaml").write_text(
+        "datasets: [breast_cancer]\nmodels: [mlp]\nmethods: [saliency]\nmetrics: [sparsity]\nsamples: 3"
     )
-    first, files = run("iris.yaml"), [file for file in Path("cache").rglob("*") if file.is_file()]
+    first, files = run("suite.yaml"), [file for file in Path("cache").rglob("*") if file.is_file()]
     assert {file.suffix for file in files} == {".json", ".safetensors"}
     for file in files:
         file.write_bytes(file.read_bytes()[:50])
-    again = run("iris.yaml", out="fresh")
+    again = run("suite.yaml", out="fresh")
     assert again.scores.equals(first.scores) and again.manifest["boards"] == first.manifest["boards"]
 
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import socket
 import subprocess
 import sys
 from itertools import combinations
@@ -12,7 +13,8 @@ import pytest
 import xaibench
 from tests.conftest import edit, save_image
 from tests.networks import statuses
-from xaibench.harness.cluster import _places, ray_connection
+from xaibench.harness.cluster import _places
+from xaibench.harness.connection import ray_connection
 
 pytest.importorskip("ray")
 import psutil  # Ray brings it
@@ -151,9 +153,9 @@ def test_a_cluster_gives_one_process_s_scores_though_a_machine_is_lost(
     edit(
         suite,
         "models: [models.py:tiny]",
-        "  - iris\nmodels:\n  - {name: models.py:tiny, datasets: [image_folder]}",
+        "  - breast_cancer\nmodels:\n  - {name: models.py:tiny, datasets: [image_folder]}",
     )
-    edit(suite, "features: patch:4", "  - {name: mlp, datasets: [iris]}\nsamples: 6")
+    edit(suite, "features: patch:4", "  - {name: mlp, datasets: [breast_cancer]}\nsamples: 6")
     edit(suite, "path: ./photos", "path: ./photos, features: patch:4")
     edit(suite, "sanity, span", "label_sanity")
     expected = run(suite, out="alone")
@@ -181,6 +183,14 @@ def test_a_worker_refuses_a_file_that_differs_from_the_planned_one(suite):
     save_image(suite.parent / "photos/cat/2.png", seed=99)
     with pytest.raises(xaibench.InputError, match=r"cat/2\.png"):
         remote.verify(range(6))
+
+
+def test_a_wrong_address_is_refused_at_once(suite, command):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for address, hint in [(f"127.0.0.1:{closed.getsockname()[1]}", "refused"), ("head", "HOST:PORT")]:
+            status, output = command("run", suite, "--ray-address", address)
+            assert status == 2 and hint in output
 
 
 def test_workers_get_a_gpu_or_a_share_of_the_cores_each():

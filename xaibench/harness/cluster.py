@@ -1,17 +1,12 @@
 """A crew of Ray actors: one per GPU, or a share of a machine's cores each."""
 
-import logging
 import math
-import os
-import signal
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
@@ -24,39 +19,6 @@ from xaibench.harness.remote import Machine, RemoteWorker
 MOST_DEATHS = 2  # of workers, at one step of one job; the first may be the machine's fault
 MOST_LOST_JOBS = 3  # to one step; then it is not tried again
 MOST_FAILED_STARTS = 3
-
-
-@contextmanager
-def ray_connection(address: str | None) -> Iterator[Any]:
-    """Without an `address`, a Ray of its own, unless the caller has started one."""
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0"}
-    if not address:
-        quiet["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, it keeps Ray's servers on loopback
-    with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, quiet))
-        try:
-            import ray
-        except ModuleNotFoundError:
-            raise InputError(
-                "workers need the ray extra: pip install '.[ray]' in xaibench's folder"
-            ) from None
-        if ray.is_initialized():
-            yield ray
-            return
-        # Ray reads that variable once, on import.
-        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", bool(address)))
-        # Even without a dashboard or usage statistics, this server asks which cloud it runs on.
-        stack.enter_context(patch("ray._private.node.Node.start_api_server"))
-        local = {"num_cpus": torch.get_num_threads(), "include_dashboard": False}
-        on_terminate = signal.getsignal(signal.SIGTERM)
-        stack.callback(ray.shutdown)
-        try:
-            ray.init(address or "local", logging_level=logging.ERROR, **({} if address else local))
-        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-            raise InputError(f"cannot start Ray at {address or 'localhost'}: {describe(error)}") from error
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler exits without a word
-        yield ray
 
 
 @dataclass(eq=False)

@@ -67,7 +67,8 @@ def crew_for(
     if workers in (None, 1) and not ray_address:
         yield OneProcess(choose_device(device), suite.methods, suite.metrics)
         return
-    from xaibench.harness.cluster import Cluster, ray_connection
+    from xaibench.harness.cluster import Cluster
+    from xaibench.harness.connection import ray_connection
     from xaibench.harness.remote import Parcel
 
     def pack(build: Callable[[torch.device], Board]) -> Parcel:
