@@ -26,6 +26,7 @@ speed: $(VENV)/.installed-dev
 ifndef only
 	@$(BIN)/python -m benchmarks.costs
 	@$(BIN)/python -m benchmarks.harness $(if $(data),--data "$(data)")
+	@$(BIN)/python -m benchmarks.scale
 endif
 
 # For a GPU machine without network that has torch, timm, PyG and the scientific stack: `make gpu-wheels`
