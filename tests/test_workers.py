@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from itertools import combinations
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -171,6 +172,11 @@ def test_a_worker_refuses_a_file_that_differs_from_the_planned_one(suite):
     from xaibench.harness.remote import Parcel
     from xaibench.harness.suite import load_suite
 
+    @xaibench.method("weighted")
+    def weighted(probe, *, weights: Path): ...
+
+    edit(suite, "- lrp", "- {name: weighted, weights: weights.txt}")
+    (suite.parent / "weights.txt").write_text("1")
     with plugin_scope() as files:
         loaded, cpu = load_suite(suite, files, None), xaibench.core.device.choose_device("cpu")
         (board,) = plan(
@@ -183,6 +189,9 @@ def test_a_worker_refuses_a_file_that_differs_from_the_planned_one(suite):
     save_image(suite.parent / "photos/cat/2.png", seed=99)
     with pytest.raises(xaibench.InputError, match=r"cat/2\.png"):
         remote.verify(range(6))
+    (suite.parent / "weights.txt").write_text("2")
+    with pytest.raises(xaibench.InputError, match=r"weights\.txt"):
+        parcel.open(cpu)
 
 
 def test_a_wrong_address_is_refused_at_once(suite, command):

@@ -19,6 +19,7 @@ from xaibench.harness.remote import Machine, RemoteWorker
 MOST_DEATHS = 2  # of workers, at one step of one job; the first may be the machine's fault
 MOST_LOST_JOBS = 3  # to one step; then it is not tried again
 MOST_FAILED_STARTS = 3
+SILENT_SECONDS = 120
 
 
 @dataclass(eq=False)
@@ -110,7 +111,12 @@ class Cluster:
     def _listen(self, waiting: list[Job]) -> Iterator[Event]:
         """Takes one answer. Workers go step by step, so it is known at which one any of them dies."""
         owing = {seat.call: seat for seat in self._seats if seat.call}
-        (call,), _ = self._ray.wait(list(owing))
+        if not owing:
+            raise WorkerError(f"no worker is left on {self.hardware}, where the other times were measured")
+        working = any(seat.job for seat in self._seats)
+        while not (ready := self._ray.wait(list(owing), timeout=None if working else SILENT_SECONDS)[0]):
+            self._say(f"Waiting for Ray to start {len(owing)} workers, each with {self._share}.")
+        (call,) = ready
         seat, errors = owing[call], self._ray.exceptions
         try:
             answer, seat.call = self._ray.get(call), None

@@ -6,11 +6,13 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.registry import REGISTRY
+from xaibench.core.state import path_digest
 from xaibench.errors import InputError, describe
 from xaibench.harness import deadline
 from xaibench.harness.board import Board
@@ -43,10 +45,12 @@ class Parcel:
 
         own = set(files.own_modules().values())
         rules = {key: entry for key, entry in REGISTRY.items() if entry.kind == "rule"}
+        values = (value for kind in choices for choice in kind for value in choice.parameters.values())
+        named = {path: path_digest(path) for path in values if isinstance(path, Path) and path.is_file()}
         try:
             for module in own:
                 cloudpickle.register_pickle_by_value(module)
-            return cls(sys.path, cloudpickle.dumps((rules, build, choices)))
+            return cls(sys.path, cloudpickle.dumps((rules, named, build, choices)))
         except Exception as error:
             raise InputError(
                 f"the model or a plugin cannot be sent to the workers ({describe(error)}); "
@@ -59,10 +63,15 @@ class Parcel:
     def open(self, device: torch.device) -> Worker:
         sys.path += [folder for folder in self.path if folder not in sys.path]
         try:
-            rules, build, choices = pickle.loads(self.content)
+            rules, files, build, choices = pickle.loads(self.content)
         except ImportError as error:
             raise InputError(f"{socket.gethostname()} lacks a package that the run uses: {error}") from error
         REGISTRY.update(rules)
+        for path, content in files.items():
+            if not path.is_file() or path_digest(path) != content:
+                raise InputError(
+                    f"{socket.gethostname()} needs the same {path} as the machine that began the run"
+                )
         return Worker(build(device), *choices)
 
 
