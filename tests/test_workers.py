@@ -82,6 +82,7 @@ cluster.shutdown()
 def project(suite, monkeypatch):
     monkeypatch.setattr("xaibench.harness.sweep.LARGEST_SHARD", 2)
     monkeypatch.setenv("RAY_AUTH_TOKEN", "for-the-tests")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(suite.parents[1] / "cache"))  # for the workers
     (suite.parent / "helper.py").write_text("def lift(x):\n    return x.abs() + 1\n")
     (suite.parent / "mine.py").write_text(PLUGINS)
     edit(suite, "  - lrp\n", "  - lrp\n  - unlucky\n  - {name: smoothgrad, samples: 2}\n")
