@@ -18,11 +18,11 @@ import xaibench
 from benchmarks import graphs, text
 from benchmarks.timing import heading, row, timed
 from xaibench.core.device import choose_device, exact_arithmetic
-from xaibench.harness.caller import Caller
-from xaibench.harness.choice import Choice, choose_all
-from xaibench.harness.evaluate import each_or_alone, explain, measure
-from xaibench.harness.shipped import listings
-from xaibench.harness.validation import Place
+from xaibench.harness.arguments.caller import Caller
+from xaibench.harness.scoring.evaluate import each_or_alone, explain, measure
+from xaibench.harness.settings.choice import Choice, choose_all
+from xaibench.harness.settings.shipped import listings
+from xaibench.harness.settings.validation import Place
 from xaibench.modalities.graph.molecule_sets import benzene
 
 COUNTS, BACKGROUND = (1, 8), 16

@@ -9,7 +9,7 @@ from benchmarks.references import best_erasure, erasure_reward
 from benchmarks.text import TEXTS, load
 from benchmarks.timing import CPU, heading, row, timed
 from xaibench.core.registry import REGISTRY
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 
 BRUTE_FORCE_WORDS = 10
 

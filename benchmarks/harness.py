@@ -20,7 +20,9 @@ import torch
 
 import xaibench
 from benchmarks.timing import heading, row, timed
-from xaibench.harness import evaluate, plan, worker
+from xaibench.harness.planning import plan
+from xaibench.harness.running import worker
+from xaibench.harness.scoring import evaluate
 
 XAIBENCH = Path(sys.executable).with_name("xaibench")
 

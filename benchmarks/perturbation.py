@@ -17,7 +17,7 @@ from benchmarks.maps import inputs
 from benchmarks.race import Bench, Race, worst_l2
 from benchmarks.timing import floor
 from xaibench.core.seeds import seeded
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 from xaibench.modalities.image.road import impute
 
 SAMPLES = 128

@@ -6,7 +6,7 @@ import pandas as pd
 
 import xaibench
 from benchmarks.speed import heading, row
-from xaibench.harness.ranking import intervals
+from xaibench.harness.results.ranking import intervals
 
 # Occlusion fidelity on BBBP, BACE and Tox21; contrastivity and sparsity of the BBBP maps.
 AUTHORS = {

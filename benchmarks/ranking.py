@@ -5,9 +5,9 @@ import pandas as pd
 
 from benchmarks.timing import heading, row
 from xaibench import Column
-from xaibench.harness.looks import look_sizes
-from xaibench.harness.ranking import ranks
-from xaibench.harness.statistics import LEVEL, intervals, share_intervals
+from xaibench.harness.results.ranking import ranks
+from xaibench.harness.results.statistics import LEVEL, intervals, share_intervals
+from xaibench.harness.running.looks import look_sizes
 
 TRIALS, METHODS = 4000, 5
 random = np.random.default_rng(0)

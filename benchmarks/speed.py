@@ -13,7 +13,7 @@ import torch
 from benchmarks.race import HEADINGS, Bench
 from benchmarks.timing import best_rate, heading, row
 from xaibench.core.device import choose_device, exact_arithmetic
-from xaibench.harness.environment import hardware
+from xaibench.harness.settings.environment import hardware
 
 # By name, so that a part needs only its own peers installed.
 PARTS = {

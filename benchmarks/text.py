@@ -13,7 +13,7 @@ from benchmarks.race import Bench, Race, worst_l2
 from benchmarks.references import sigma_by_adam
 from benchmarks.timing import floor
 from xaibench.core.hidden import HiddenState
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 from xaibench.methods.information import standardisation
 from xaibench.modalities.text.datasets import sentences
 from xaibench.modalities.text.tokens import whole_texts

@@ -13,7 +13,7 @@ from PIL import Image
 
 from tests import networks
 from xaibench import cli
-from xaibench.harness.plugins import plugin_scope
+from xaibench.harness.settings.plugins import plugin_scope
 
 DATA = os.environ.get("XAIBENCH_DATA") and Path(os.environ["XAIBENCH_DATA"]).resolve()
 

@@ -13,7 +13,7 @@ import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 import scipy.stats  # noqa: F401
 
 import xaibench
-import xaibench.harness.sweep
+import xaibench.harness.running.sweep
 import xaibench.outputs.tracking
 
 
@@ -32,7 +32,7 @@ def finish(*processes):
 
 
 def main(suite, kills):
-    xaibench.harness.sweep.SAVE_EVERY_SECONDS = 0.05
+    xaibench.harness.running.sweep.SAVE_EVERY_SECONDS = 0.05
     xaibench.run(suite, out="warm", samples=1, track=False)
     started = time.monotonic()
     finish(start(suite, "whole"))

@@ -10,7 +10,7 @@ from torch import nn
 from tests.networks import distance, initialised
 from tests.test_speed import Tangled
 from xaibench import Explainer
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 from xaibench.kernels import nearby, winograd
 from xaibench.kernels.fusion import layer_of
 

@@ -15,9 +15,9 @@ import torchvision
 from tests.conftest import edit
 from xaibench import InputError
 from xaibench.core.data import TrainingSet
-from xaibench.harness.loaders import load_classifier
-from xaibench.harness.plugins import plugin_scope
-from xaibench.harness.suite import load_suite
+from xaibench.harness.planning.loaders import load_classifier
+from xaibench.harness.settings.plugins import plugin_scope
+from xaibench.harness.settings.suite import load_suite
 from xaibench.modalities.download import locate
 from xaibench.modalities.image.models import from_torchvision
 from xaibench.modalities.weights import trained_once

@@ -149,9 +149,9 @@ def test_other_settings_keep_the_earlier_result_once(rows, capsys):
 
 
 def test_a_long_run_merges_its_cache_files(rows, monkeypatch):
-    monkeypatch.setattr("xaibench.harness.sweep.SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr("xaibench.harness.shelf.MERGED_AT_ONCE", 4)
-    monkeypatch.setattr("xaibench.harness.shelf.PAGE_BYTES", 2000)
+    monkeypatch.setattr("xaibench.harness.running.sweep.SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr("xaibench.harness.running.shelf.MERGED_AT_ONCE", 4)
+    monkeypatch.setattr("xaibench.harness.running.shelf.PAGE_BYTES", 2000)
     first = run(rows)
     files = sorted(len(list(shelf.iterdir())) for shelf in Path("results/.cache").glob("*/"))
     assert files.count(2) >= 10 and files[-1] < 5  # of 5 shards, for predictions, maps, checks and scores
@@ -266,7 +266,7 @@ def test_a_plugin_that_hangs_fails_alone_and_is_given_up(cnn):
 
 
 def test_plugins_have_a_limit_by_default_and_a_metric_is_not_blamed_for_its_method(cnn, images, monkeypatch):
-    monkeypatch.setattr("xaibench.harness.deadline.PLUGIN_SECONDS", 0.3)
+    monkeypatch.setattr("xaibench.harness.scoring.deadline.PLUGIN_SECONDS", 0.3)
     xaibench.method("slow")(lambda probe: time.sleep(0.4) or probe.x)
     xaibench.metric("again")(lambda probe, scores, explain: explain(probe).sum(1))
     xaibench.metric("stuck")(lambda probe, scores: time.sleep(60))

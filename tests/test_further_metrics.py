@@ -17,7 +17,7 @@ from tests.graphs import graph_model, random_graph
 from tests.networks import distance, linear, mlp, statuses
 from tests.texts import reviews, save_rows
 from xaibench import Explainer, NotApplicable, compare, score
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 from xaibench.modalities.image.road import impute
 
 BY_DROPS = ["faithfulness_correlation", "infidelity", "monotonicity", "completeness"]

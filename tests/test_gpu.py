@@ -14,7 +14,7 @@ from tests.test_joint import Asker
 from tests.test_methods import METHODS, explainer
 from tests.texts import BACKGROUND, BAD, GOOD, TEXTS, reviews, save_rows, text_model
 from xaibench import NotApplicable, Text, compare
-from xaibench.harness.shipped import listings
+from xaibench.harness.settings.shipped import listings
 from xaibench.kernels import replay
 
 pytestmark = pytest.mark.gpu

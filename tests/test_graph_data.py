@@ -18,7 +18,7 @@ from tests.graphs import random_graph, renumbered, scenes
 from xaibench import InputError, LeftOut, Molecule, Sample
 from xaibench.core.caches import cache_folder
 from xaibench.errors import NotApplicable
-from xaibench.harness.splits import divide
+from xaibench.harness.planning.splits import divide
 from xaibench.modalities.content import check_graph
 from xaibench.modalities.graph import collections, molecule_sets
 from xaibench.modalities.graph.collections import tu_dataset

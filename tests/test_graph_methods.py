@@ -29,7 +29,7 @@ from tests.graphs import (
 )
 from tests.test_methods import FOR_TABLES, METHODS
 from xaibench import Explainer, InputError, Molecule, NotApplicable, compare
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 from xaibench.metrics.runtime import _peak_bytes
 
 NOT_FOR_GRAPHS = {

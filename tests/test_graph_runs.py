@@ -18,7 +18,7 @@ from tests.conftest import edit
 from tests.graphs import graph_model, random_graph, scenes
 from xaibench import InputError, Molecule
 from xaibench.analyses.substructures import fragments
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 from xaibench.modalities.graph.draw import WIDTH
 
 GCN = "{name: gcn, widths: [16, 16], epochs: 12, learning_rate: 0.02}"

@@ -13,9 +13,9 @@ import xaibench
 from tests.conftest import edit, save_image
 from xaibench import InputError
 from xaibench.core.batch import Batch
-from xaibench.harness.plugins import plugin_scope
-from xaibench.harness.selection import select
-from xaibench.harness.suite import load_suite
+from xaibench.harness.planning.selection import select
+from xaibench.harness.settings.plugins import plugin_scope
+from xaibench.harness.settings.suite import load_suite
 from xaibench.modalities.classes import class_indices
 from xaibench.modalities.image import Images, files, models
 from xaibench.modalities.image.datasets import image_folder, imagenet

@@ -12,7 +12,7 @@ from torch import nn
 
 from tests.networks import Sequence, distance, initialised, linear, mlp, plain_cnn
 from xaibench import Explainer, InputError, NotApplicable
-from xaibench.harness.shipped import listings
+from xaibench.harness.settings.shipped import listings
 
 METHODS = [item.name for item in listings() if item.kind == "method"]
 FOR_TABLES = {"conditional_shap", "shapley_regression", "shap_tree", "generalized_ig"}

@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 from xaibench import Column
-from xaibench.harness.looks import look_sizes
-from xaibench.harness.ranking import head_to_head, leaderboard, ranks
-from xaibench.harness.statistics import LEVEL, holm, intervals, samples_needed, share_intervals
+from xaibench.harness.results.ranking import head_to_head, leaderboard, ranks
+from xaibench.harness.results.statistics import LEVEL, holm, intervals, samples_needed, share_intervals
+from xaibench.harness.running.looks import look_sizes
 
 HIGHER = Column("higher")
 

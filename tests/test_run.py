@@ -14,7 +14,7 @@ import xaibench
 from tests.conftest import edit, save_image
 from tests.networks import statuses, values
 from xaibench.core.registry import REGISTRY
-from xaibench.harness.shipped import listings
+from xaibench.harness.settings.shipped import listings
 
 PLUGINS = """\
 import xaibench

@@ -13,7 +13,7 @@ from benchmarks.peers import captum_ig
 from benchmarks.race import HEADINGS, Bench, Race
 from tests.networks import distance, initialised, mlp, values
 from xaibench import Explainer
-from xaibench.harness.caller import Caller
+from xaibench.harness.arguments.caller import Caller
 from xaibench.kernels import engine
 from xaibench.kernels.affine import Convolution
 from xaibench.modalities.image import encoder, files

@@ -12,8 +12,8 @@ from tests.networks import mlp, plain_cnn
 from tests.test_gpu import outcome
 from tests.test_methods import METHODS, explainer
 from tests.texts import BACKGROUND, TEXTS, text_model
-from xaibench.harness.checks import _directions
-from xaibench.harness.shipped import listings
+from xaibench.harness.scoring.checks import _directions
+from xaibench.harness.settings.shipped import listings
 from xaibench.kernels.ig import nodes_and_weights
 
 # These libraries make their own tensors, and are not ours to check.

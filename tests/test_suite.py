@@ -7,9 +7,9 @@ import pytest
 import xaibench
 from tests.conftest import edit
 from xaibench.core.registry import REGISTRY
-from xaibench.harness import shipped
-from xaibench.harness.plugins import plugin_scope
-from xaibench.harness.suite import load_suite
+from xaibench.harness.settings import shipped
+from xaibench.harness.settings.plugins import plugin_scope
+from xaibench.harness.settings.suite import load_suite
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ def test_shapley_regression_meets_the_same_closed_form():
 def test_gradient_methods_do_not_apply_to_an_estimator_and_none_fails():
     frame, labels, _ = loans()
     model = make_pipeline(encoder(), LogisticRegression()).fit(frame, labels)
-    names = [item.name for item in xaibench.harness.shipped.listings() if item.kind == "method"]
+    names = [item.name for item in xaibench.harness.settings.shipped.listings() if item.kind == "method"]
     metrics = [
         "fidelity",
         "sparsity",

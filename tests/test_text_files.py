@@ -11,8 +11,8 @@ from tests.conftest import save_image
 from tests.texts import save_rows
 from xaibench import InputError, Sample, Text
 from xaibench.errors import NotApplicable
-from xaibench.harness.gallery import read_inputs
-from xaibench.harness.splits import divide
+from xaibench.harness.planning.splits import divide
+from xaibench.harness.running.gallery import read_inputs
 from xaibench.modalities.content import content_digest
 from xaibench.modalities.text import datasets
 from xaibench.modalities.text.datasets import text_file

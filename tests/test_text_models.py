@@ -18,10 +18,10 @@ from tests.texts import (
     tokenizer,
 )
 from xaibench import Classifier, Explainer, InputError, NotApplicable, Probe, Sample, Text, compare, score
-from xaibench.harness.batches import Loader
-from xaibench.harness.choice import choose
-from xaibench.harness.evaluate import attribute
-from xaibench.harness.validation import Place
+from xaibench.harness.scoring.batches import Loader
+from xaibench.harness.scoring.evaluate import attribute
+from xaibench.harness.settings.choice import choose
+from xaibench.harness.settings.validation import Place
 from xaibench.modalities.text.encoder import TextEncoder
 
 KINDS = [*ARCHITECTURES, *BUILT_IN]

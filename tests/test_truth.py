@@ -15,7 +15,7 @@ import xaibench
 from tests.conftest import save_image
 from tests.networks import linear, plain_cnn
 from xaibench import Classifier, InputError, Sample
-from xaibench.harness.ranking import ranks
+from xaibench.harness.results.ranking import ranks
 from xaibench.modalities.image import datasets
 from xaibench.modalities.image.encoder import ImageReader
 from xaibench.modalities.image.marks import read_marks

@@ -14,8 +14,8 @@ import pytest
 import xaibench
 from tests.conftest import edit, save_image
 from tests.networks import statuses
-from xaibench.harness.cluster import _places
-from xaibench.harness.connection import ray_connection
+from xaibench.harness.running.cluster import _places
+from xaibench.harness.running.connection import ray_connection
 
 pytest.importorskip("ray")
 import psutil  # Ray brings it
@@ -80,7 +80,7 @@ cluster.shutdown()
 
 @pytest.fixture
 def project(suite, monkeypatch):
-    monkeypatch.setattr("xaibench.harness.sweep.LARGEST_SHARD", 2)
+    monkeypatch.setattr("xaibench.harness.running.sweep.LARGEST_SHARD", 2)
     monkeypatch.setenv("RAY_AUTH_TOKEN", "for-the-tests")
     monkeypatch.setenv("XDG_CACHE_HOME", str(suite.parents[1] / "cache"))  # for the workers
     (suite.parent / "helper.py").write_text("def lift(x):\n    return x.abs() + 1\n")
@@ -168,10 +168,10 @@ def test_a_cluster_gives_one_process_s_scores_though_a_machine_is_lost(
 
 
 def test_a_worker_refuses_a_file_that_differs_from_the_planned_one(suite):
-    from xaibench.harness.plan import plan
-    from xaibench.harness.plugins import plugin_scope
-    from xaibench.harness.remote import Parcel
-    from xaibench.harness.suite import load_suite
+    from xaibench.harness.planning.plan import plan
+    from xaibench.harness.running.remote import Parcel
+    from xaibench.harness.settings.plugins import plugin_scope
+    from xaibench.harness.settings.suite import load_suite
 
     @xaibench.method("weighted")
     def weighted(probe, *, weights: Path): ...

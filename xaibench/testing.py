@@ -15,13 +15,13 @@ from xaibench.core.digest import digest
 from xaibench.core.registry import REGISTRY
 from xaibench.core.seeds import seeded
 from xaibench.errors import InputError, NotApplicable, describe, unknown
-from xaibench.harness.board import Board
-from xaibench.harness.caller import Caller
-from xaibench.harness.checks import broken_promise
-from xaibench.harness.choice import Choice, choose
-from xaibench.harness.evaluate import explain, measure
-from xaibench.harness.plugins import plugin_scope
-from xaibench.harness.validation import Place
+from xaibench.harness.arguments.caller import Caller
+from xaibench.harness.scoring.board import Board
+from xaibench.harness.scoring.checks import broken_promise
+from xaibench.harness.scoring.evaluate import explain, measure
+from xaibench.harness.settings.choice import Choice, choose
+from xaibench.harness.settings.plugins import plugin_scope
+from xaibench.harness.settings.validation import Place
 
 SAMPLES = 3
 _CRASHED = "failed: it raises "

@@ -19,7 +19,7 @@ from xaibench.analyses.states import FINAL, log_sigma
 from xaibench.analyses.study import Dataset, Model, open_study, texts_of, words_of
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError
-from xaibench.harness.choice import Spec
+from xaibench.harness.settings.choice import Spec
 from xaibench.modalities.records import read_records
 from xaibench.modalities.text.modality import Texts
 

@@ -9,10 +9,10 @@ from xaibench.analyses.result import Analysis
 from xaibench.analyses.study import Dataset, Model, open_study, outcome
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError
-from xaibench.harness.board import Board
-from xaibench.harness.choice import Choice, Spec
-from xaibench.harness.evaluate import attribute, each_or_alone, with_own_fill
-from xaibench.harness.gallery import Panel
+from xaibench.harness.running.gallery import Panel
+from xaibench.harness.scoring.board import Board
+from xaibench.harness.scoring.evaluate import attribute, each_or_alone, with_own_fill
+from xaibench.harness.settings.choice import Choice, Spec
 from xaibench.outputs.sheet import text_figure
 
 SHOWN_TEXTS = 24

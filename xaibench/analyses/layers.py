@@ -18,10 +18,10 @@ from xaibench.core.parameters import check_layer
 from xaibench.core.probe import Probe
 from xaibench.core.registry import REGISTRY
 from xaibench.errors import InputError, unknown
-from xaibench.harness.board import Board
-from xaibench.harness.choice import Choice, Spec, choose, name_of
-from xaibench.harness.plugins import load_installed
-from xaibench.harness.validation import Place
+from xaibench.harness.scoring.board import Board
+from xaibench.harness.settings.choice import Choice, Spec, choose, name_of
+from xaibench.harness.settings.plugins import load_installed
+from xaibench.harness.settings.validation import Place
 
 VIEWS = ("layers", "time", "models", "checkpoints")
 SHOWN_WORDS = 48

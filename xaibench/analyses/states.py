@@ -12,9 +12,9 @@ from xaibench.core.logits import Feed
 from xaibench.core.model import Model
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable
-from xaibench.harness.choice import Choice, choose
-from xaibench.harness.evaluate import attribute
-from xaibench.harness.validation import Place
+from xaibench.harness.scoring.evaluate import attribute
+from xaibench.harness.settings.choice import Choice, choose
+from xaibench.harness.settings.validation import Place
 from xaibench.methods.information import standardisation
 
 RIVALS = {"gradient": "saliency", "lrp": "lrp", "occlusion": "occlusion"}

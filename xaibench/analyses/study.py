@@ -14,12 +14,12 @@ from xaibench.core.data import Classifier, Text
 from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, unknown
-from xaibench.harness.adhoc import Dataset, open_boards
-from xaibench.harness.board import Board, by_size
-from xaibench.harness.choice import Choice, Spec
-from xaibench.harness.evaluate import each_or_alone
-from xaibench.harness.inputs import as_graphs, as_samples
-from xaibench.harness.selection import grouped
+from xaibench.harness.arguments.inputs import as_graphs, as_samples
+from xaibench.harness.planning.adhoc import Dataset, open_boards
+from xaibench.harness.planning.selection import grouped
+from xaibench.harness.scoring.board import Board, by_size
+from xaibench.harness.scoring.evaluate import each_or_alone
+from xaibench.harness.settings.choice import Choice, Spec
 from xaibench.modalities.graph.collections import label_of
 from xaibench.modalities.text.modality import Texts
 from xaibench.outputs.terminal import progress_bar, say

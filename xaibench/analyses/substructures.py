@@ -12,10 +12,10 @@ from xaibench.analyses.result import Analysis
 from xaibench.analyses.study import Dataset, Model, open_study
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, unknown
-from xaibench.harness.board import Board
-from xaibench.harness.choice import Choice, Spec
-from xaibench.harness.evaluate import attribute
-from xaibench.harness.gallery import class_index
+from xaibench.harness.running.gallery import class_index
+from xaibench.harness.scoring.board import Board
+from xaibench.harness.scoring.evaluate import attribute
+from xaibench.harness.settings.choice import Choice, Spec
 from xaibench.modalities.graph.draw import molecule_image, molecule_of
 
 PER_ROW = 5

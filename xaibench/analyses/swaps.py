@@ -13,8 +13,8 @@ from xaibench.analyses.study import Dataset, Model, example, open_study, outcome
 from xaibench.analyses.words import check_count, importance, occurrences
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable
-from xaibench.harness.board import Board
-from xaibench.harness.choice import Spec
+from xaibench.harness.scoring.board import Board
+from xaibench.harness.settings.choice import Spec
 from xaibench.metrics.order import places
 from xaibench.metrics.swap import swaps_needed
 from xaibench.modalities.text.modality import Vocabulary

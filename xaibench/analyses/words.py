@@ -11,9 +11,9 @@ from xaibench.analyses.study import Dataset, Model, Study, open_study, words_of
 from xaibench.core.parameters import Count
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError
-from xaibench.harness.choice import Spec
-from xaibench.harness.evaluate import attribute
-from xaibench.harness.validation import Place, validate
+from xaibench.harness.scoring.evaluate import attribute
+from xaibench.harness.settings.choice import Spec
+from xaibench.harness.settings.validation import Place, validate
 from xaibench.modalities.canvas import AGAINST, FOR
 
 SHOWN_WORDS, SHOWN_CLASSES = 10, 12

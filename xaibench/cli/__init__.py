@@ -19,7 +19,7 @@ import typer
 from xaibench.cli import analyse, results
 from xaibench.cli.options import Data, Device, Features, Model, Out, Plugins, entry
 from xaibench.errors import InputError, PublishError, WorkerError
-from xaibench.harness.shipped import Listing, listings
+from xaibench.harness.settings.shipped import Listing, listings
 
 app = typer.Typer(
     help="Which attribution method should I trust on my model and data, and what does it cost?",
@@ -134,9 +134,9 @@ def explain(
 ) -> None:
     """Write the maps of several methods side by side, as one picture."""
     from xaibench.core.device import choose_device, exact_arithmetic
-    from xaibench.harness.adhoc import open_boards
-    from xaibench.harness.gallery import gallery, read_inputs
-    from xaibench.harness.suite import split_names
+    from xaibench.harness.planning.adhoc import open_boards
+    from xaibench.harness.running.gallery import gallery, read_inputs
+    from xaibench.harness.settings.suite import split_names
     from xaibench.outputs.sheet import holds_texts, write_sheet
     from xaibench.outputs.terminal import say, show_texts
 
@@ -253,7 +253,7 @@ def _installed() -> list[Listing]:
     if not entry_points(group="xaibench.plugins"):
         return []
     from xaibench.core.registry import REGISTRY
-    from xaibench.harness.plugins import load_installed
+    from xaibench.harness.settings.plugins import load_installed
 
     load_installed()
     return [

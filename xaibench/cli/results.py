@@ -44,7 +44,7 @@ def report(folder: Folder) -> None:
 def publish(folder: Folder) -> None:
     """Log stored results to MLflow, for example after a run on a machine without it."""
     from xaibench import api
-    from xaibench.harness.store import out_of
+    from xaibench.harness.results.store import out_of
 
     for link in api.publish(folder):
         print_link(link, out_of(folder) if (folder / "manifest.json").exists() else folder)

@@ -8,8 +8,10 @@ import torch
 
 from xaibench.errors import InputError
 
+Device = str | torch.device | None
 
-def choose_device(name: str | torch.device | None = None) -> torch.device:
+
+def choose_device(name: Device = None) -> torch.device:
     """The named device; by default CUDA when present, else the CPU."""
     if name in (None, "auto"):
         name = "cuda" if torch.cuda.is_available() else "cpu"

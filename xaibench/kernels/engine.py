@@ -1,7 +1,6 @@
 """Runs one model on inputs of one shape: on the tuned path where that agrees with the plain one."""
 
 import time
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import product
@@ -12,13 +11,22 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from xaibench.errors import NotApplicable, describe
-from xaibench.kernels.affine import Affine
+from xaibench.kernels.agreement import (
+    GRADIENT_TOLERANCE,
+    IG_TOLERANCE,
+    LOGIT_TOLERANCE,
+    LRP_TOLERANCE,
+    ROUGH_LOGIT_TOLERANCE,
+    agree,
+    close,
+)
 from xaibench.kernels.binding import bind
 from xaibench.kernels.blocks import keep_freed_memory, slices, take
 from xaibench.kernels.capture import Context, Trace
 from xaibench.kernels.expand import expanded, unrolls
 from xaibench.kernels.gradient import backpropagate, gradient_rules
 from xaibench.kernels.ig import Gradient, nodes_and_weights, path_gradient
+from xaibench.kernels.integrator import Integrator, tuned_integrator, unless_overflow
 from xaibench.kernels.lrp import Lrp
 from xaibench.kernels.nearby import Nearby
 from xaibench.kernels.program import Program
@@ -28,15 +36,7 @@ from xaibench.kernels.taps import Tapped, Taps
 from xaibench.kernels.winograd import tiled
 
 Precision = Literal["mixed", "float32", "bf16"]
-Integrator = Callable[..., Tensor]
-"""`integrate(baseline, x, context, target, quadrature rule, chunk)`: the mean gradient along the path."""
 
-# The largest relative L2 distance from the plain result, on the example, at which a path is used.
-LOGIT_TOLERANCE = 1e-3
-ROUGH_LOGIT_TOLERANCE = 5e-2
-GRADIENT_TOLERANCE = 5e-3
-IG_TOLERANCE = 8e-3
-LRP_TOLERANCE = 1e-2
 IG_CHECK_STEPS = 8
 NO_GRADIENT = "the model's output has no gradient with respect to its input"
 
@@ -92,7 +92,7 @@ class Engine:
             nearby, x = Nearby(program), self.x.repeat(2, 1, 1, 1)
             x[0, :, :2, :2] = x[1, :, -2:, -2:] = 100 * x.abs().max() + 1  # so that the logits move
             spared = partial(nearby.around(self.x, lambda x: x[:0]), x)  # sparing too little fails
-            return nearby if _agree(spared, plain(x), LOGIT_TOLERANCE) else None
+            return nearby if agree(spared, plain(x), LOGIT_TOLERANCE) else None
 
         program = self._tiled_if_any(keep_ties=False)
         with torch.no_grad():
@@ -109,7 +109,7 @@ class Engine:
     def rough_forward(self) -> Callable[..., Tensor] | None:
         def checked(program: Program) -> Callable[..., Tensor] | None:
             forward = in_bfloat16(program)
-            agrees = _agree(partial(forward, self.x, self.context), self._logits, ROUGH_LOGIT_TOLERANCE)
+            agrees = agree(partial(forward, self.x, self.context), self._logits, ROUGH_LOGIT_TOLERANCE)
             return Replay(forward) if agrees else None
 
         program = self._program_if_any() if self.precision == "bf16" else None
@@ -142,7 +142,7 @@ class Engine:
                 pairs = zip(tree_leaves(taps(self.x, self.context, self._target)), expected, strict=True)
             except (KeyError, AttributeError, RuntimeError):  # such as an output that is fused away
                 return None
-            return taps if all(_close(*pair, LOGIT_TOLERANCE) for pair in pairs) else None
+            return taps if all(close(*pair, LOGIT_TOLERANCE) for pair in pairs) else None
 
         program = self._tiled_if_any(keep_ties=True)
         return self.once(("taps", key), partial(checked, program)) if program else None
@@ -234,20 +234,20 @@ class Engine:
             logits = program.forward(self.x, self.context)
         except Exception as error:
             raise NotApplicable(f"the model's captured graph does not run ({describe(error)})") from error
-        if not _agree(lambda: logits, self._logits, LOGIT_TOLERANCE):
+        if not agree(lambda: logits, self._logits, LOGIT_TOLERANCE):
             raise NotApplicable("the model's captured graph gives other logits: is its forward pass random?")
         return program
 
     def _reproduces(self, program: Program, copies: int = 1) -> bool:
         rows = [0] * copies
         example = (self.x[rows], take(self.context, rows)) if copies > 1 else (self.x, self.context)
-        return _agree(partial(program.forward, *example), self._logits[rows], LOGIT_TOLERANCE)
+        return agree(partial(program.forward, *example), self._logits[rows], LOGIT_TOLERANCE)
 
     def _checked_gradient(self, programs: list[Program]) -> Gradient:
         for program in programs:
             tuned = partial(backpropagate, program, gradient_rules(program, self.x.dtype), self.x.dtype, None)
             example = (self.x, self.context, self._target)
-            if _agree(partial(tuned, *example), self._autograd(*example), GRADIENT_TOLERANCE):
+            if agree(partial(tuned, *example), self._autograd(*example), GRADIENT_TOLERANCE):
                 return Replay(tuned)
         return self._autograd
 
@@ -261,9 +261,9 @@ class Engine:
             halves = [torch.float16, torch.bfloat16] if self.x.is_cuda else [torch.bfloat16]
             scale = 2.0 ** float((-expected.abs().max().log2()).round().nan_to_num(0).clamp(-10, 10))
             for dtype, program in product(halves * mixed + [self.x.dtype], programs):
-                tuned = _tuned_integrator(program, dtype, scale if dtype == torch.float16 else 1)
-                if _agree(partial(tuned, *example), expected, IG_TOLERANCE):
-                    return (_unless_overflow(tuned, plain) if dtype == torch.float16 else tuned), dtype
+                tuned = tuned_integrator(program, dtype, scale if dtype == torch.float16 else 1)
+                if agree(partial(tuned, *example), expected, IG_TOLERANCE):
+                    return (unless_overflow(tuned, plain) if dtype == torch.float16 else tuned), dtype
         return plain, self.x.dtype
 
     def _checked_lrp(self, build: Callable[..., Lrp]) -> Lrp:
@@ -272,7 +272,7 @@ class Engine:
             mixed = build(dtype=torch.bfloat16)
             example = (self.x, self.context, self._target, self.x.min(), self.x.max())
             expected = exact(*example)
-            if expected.any() and _agree(
+            if expected.any() and agree(
                 partial(mixed, *example), expected, LRP_TOLERANCE
             ):  # a blank proves nothing
                 return mixed
@@ -285,51 +285,6 @@ class Engine:
         if not chosen.requires_grad:
             raise NotApplicable(NO_GRADIENT)
         return torch.autograd.grad(chosen, x)[0]
-
-
-def _unless_overflow(fast: Integrator, exact: Integrator) -> Integrator:
-    def integrate(*arguments: Any, **named: Any) -> Tensor:
-        result = fast(*arguments, **named)
-        return result if result.isfinite().all() else exact(*arguments, **named)
-
-    return integrate
-
-
-def _tuned_integrator(program: Program, dtype: torch.dtype, scale: float) -> Integrator:
-    readers = [step for step in program.steps if program.trace.x in step.reads and not step.counts_rows]
-    layer = readers[0].op if len(readers) == 1 and isinstance(readers[0].op, Affine) else None
-    start = readers[0].node if layer else None
-    gradient = Replay(
-        partial(backpropagate, program, gradient_rules(program, dtype), dtype, start, scale=scale)
-    )
-
-    def integrate(
-        baseline: Tensor, x: Tensor, context: Context, target: Tensor, rule: Tensor, chunk: int
-    ) -> Tensor:
-        if layer is None:
-            return path_gradient(gradient, baseline, x, context, target, rule, chunk) / scale
-        # An affine first layer maps the path to a straight path: it runs once, not once per step.
-        parts = []
-        for rows in slices(len(x), max(1, chunk // rule.shape[1])):
-            ends = layer(baseline[rows]), layer(x[rows])
-            mean = path_gradient(gradient, *ends, take(context, rows), target[rows], rule, chunk)
-            parts.append(layer.transpose(mean, x.shape))
-        return torch.cat(parts) / scale
-
-    return integrate
-
-
-def _agree(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            actual = compute()
-    except (RuntimeError, IndexError):  # such as an operation that lacks this precision or length
-        return False
-    return _close(actual, expected, tolerance)
-
-
-def _close(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
-    return actual.shape == expected.shape and bool((actual - expected).norm() <= tolerance * expected.norm())
 
 
 def _has_fast_bfloat16(device: torch.device) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xaibench.harness.result import Result
-from xaibench.harness.verdict import Verdict
+from xaibench.harness.results.result import Result
+from xaibench.harness.results.verdict import Verdict
 from xaibench.outputs.numbers import number, seconds
 
 FRONT_WIDTH, FRONT_HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 720, 340, 56, 130, 14, 44

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from xaibench.harness.result import Result
+from xaibench.harness.results.result import Result
 from xaibench.outputs.summary import Figure, Summary, heading, legend, summarise
 
 MOST_COLUMNS = 4  # of a LaTeX table, so that it is legible once it fits a page

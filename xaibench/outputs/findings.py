@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xaibench.harness.verdict import Verdict
+from xaibench.harness.results.verdict import Verdict
 from xaibench.outputs.numbers import number, rounded, seconds
 
 FEW_SAMPLES, MOST_WORTH_SAYING, MOST_NAMED = 30, 1_000_000, 8

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from xaibench.core.batch import Picture
-from xaibench.harness.result import OVERVIEW, Result
+from xaibench.harness.results.result import OVERVIEW, Result
 from xaibench.outputs import charts
 from xaibench.outputs.numbers import number
 from xaibench.outputs.summary import across_boards, heading, judged, judged_caption, legend, merits, summarise

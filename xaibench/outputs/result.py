@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from xaibench.core.files import replacing
-from xaibench.harness import result
-from xaibench.harness.store import VIEWS
+from xaibench.harness.results import result
+from xaibench.harness.results.store import VIEWS
 from xaibench.outputs import export, report
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from xaibench.core.digest import digest
 from xaibench.core.files import csv_text
-from xaibench.harness.result import OVERVIEW
+from xaibench.harness.results.result import OVERVIEW
 from xaibench.outputs.export import markdown_text
 from xaibench.outputs.result import Result
 from xaibench.outputs.summary import Summary, summarise

@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from xaibench.core.measure import VIOLATED, Column
-from xaibench.harness.judgement import FEWEST_METHODS, relies_on_truth
-from xaibench.harness.ranking import best_first, outcome
-from xaibench.harness.result import Result
-from xaibench.harness.selection import grouped
-from xaibench.harness.verdict import Verdict
+from xaibench.harness.planning.selection import grouped
+from xaibench.harness.results.judgement import FEWEST_METHODS, relies_on_truth
+from xaibench.harness.results.ranking import best_first, outcome
+from xaibench.harness.results.result import Result
+from xaibench.harness.results.verdict import Verdict
 from xaibench.outputs.charts import Scale
 from xaibench.outputs.findings import findings
 from xaibench.outputs.numbers import number

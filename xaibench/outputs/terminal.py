@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from xaibench.harness.difference import Difference
-from xaibench.harness.gallery import Panel
-from xaibench.harness.result import Result
-from xaibench.harness.sweep import Progress
+from xaibench.harness.results.difference import Difference
+from xaibench.harness.results.result import Result
+from xaibench.harness.running.gallery import Panel
+from xaibench.harness.running.sweep import Progress
 from xaibench.outputs.summary import (
     Summary,
     across_boards,

@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from xaibench.harness.store import locked
+from xaibench.harness.results.store import locked
 from xaibench.outputs.result import Result
 from xaibench.outputs.runs import NOWHERE, PLACE, Run, method_runs, summary_run, table_view
 from xaibench.outputs.server import UI_ADDRESS, artifact_uri, follow_move, quiet_mlflow, tracking_uri

@@ -1,0 +1,1 @@
+"""Makes a board of the objects that a Python caller passes."""

@@ -1,0 +1,1 @@
+"""A result: its files, and the statistics that follow from its scores."""

@@ -1,0 +1,1 @@
+"""A board, and how one method or metric runs on a few of its samples."""
