@@ -9,12 +9,8 @@ import sys
 import time
 from itertools import count
 
-import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
-import scipy.stats  # noqa: F401
-
 import xaibench
 import xaibench.harness.running.sweep
-import xaibench.outputs.tracking
 
 
 def start(suite, out, **options):
@@ -33,7 +29,7 @@ def finish(*processes):
 
 def main(suite, kills):
     xaibench.harness.running.sweep.SAVE_EVERY_SECONDS = 0.05
-    xaibench.run(suite, out="warm", samples=1, track=False)
+    xaibench.run(suite, out="warm", samples=1)
     started = time.monotonic()
     finish(start(suite, "whole"))
     seconds, moments = time.monotonic() - started, random.Random(0)

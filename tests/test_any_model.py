@@ -220,12 +220,20 @@ test_resnet test_efficientnet test_convnext test_vit test_nfnet test_byobnet mob
 skresnet18 repvgg_a0 poolformer_s12 convnextv2_atto
 """
 TORCHVISION = "resnet18 vgg11 densenet121 squeezenet1_1 shufflenet_v2_x0_5 mobilenet_v2 swin_t"
+SHALLOW = {  # with every kind of layer that the whole ones have
+    "swin_t": lambda: torchvision.models.SwinTransformer([4, 4], 24, [2, 2], [3, 6], [7, 7]),
+    "densenet121": lambda: torchvision.models.DenseNet(block_config=(2, 3, 2)),
+}
 
 
 @pytest.mark.parametrize("name", [*TIMM.split(), *(f"torchvision:{name}" for name in TORCHVISION.split())])
 def test_image_architectures(name):
     source, _, name = name.rpartition(":")
-    model = torchvision.models.get_model(name) if source else timm.create_model(name)
+    model = (
+        SHALLOW.get(name, partial(torchvision.models.get_model, name))()
+        if source
+        else timm.create_model(name)
+    )
     x = torch.randn(3, 3, *[160 if name == "test_vit" else 64] * 2)
     # With random weights, MobileNet's logits depend on the input by less than float32 resolves.
     assert residual(copy.deepcopy(enliven(model, x[1:])).double(), x[:1].double(), "deeplift") < 1e-5

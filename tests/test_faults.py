@@ -86,6 +86,7 @@ def test_runs_killed_at_random_moments_resume_to_the_same_result_and_runs_can_sh
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_says_how_to_resume_and_keeps_its_work(rows, command, stop):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
     Path("signal.txt").write_text(str(int(stop)))
     status, output = command("run", rows, "--no-track")
     assert status == 130 and f"same command:\n  xaibench run {rows} --no-track" in output

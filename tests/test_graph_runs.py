@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from rdkit import Chem
 from sklearn.metrics import roc_auc_score
+from torch_geometric.nn import global_add_pool
 
 import xaibench
 from tests.conftest import edit
@@ -191,10 +192,11 @@ def test_fragments_are_connected_and_spelled_one_way():
         ]
         own = fragments(molecule, atoms)
         assert len(own) == 3 and all(molecule.HasSubstructMatch(Chem.MolFromSmarts(f)) for f in own)
-        found |= own
-    assert len(found) == 3 and fragments(Chem.MolFromSmiles("CCO"), [0, 2]) == set()
+        found |= own.keys()
+        assert sorted(at for part in own.values() for at in part) == sorted(atoms)
+    assert len(found) == 3 and fragments(Chem.MolFromSmiles("CCO"), [0, 2]) == {}
     cis, trans = (fragments(Chem.MolFromSmiles(smiles), range(4)) for smiles in (r"C/C=C\C", "C/C=C/C"))
-    assert cis == trans == {"C-C=C-C"}
+    assert cis == trans == {"C-C=C-C": [0, 1, 2, 3]}
 
 
 def test_substructures_count_as_the_paper_does(assay):
@@ -224,6 +226,25 @@ def test_substructures_count_as_the_paper_does(assay):
         and acid["explained"] > 25
     )
     assert list(analysis.table["explained_share"]) == sorted(analysis.table["explained_share"], reverse=True)
+
+
+def test_a_fragment_s_drop_is_the_model_s_own_answer_without_its_atoms():
+    class CountsOxygen(torch.nn.Module):
+        def forward(self, x, edge_index, batch):
+            oxygens = global_add_pool(x[:, oxygen : oxygen + 1], batch)
+            return torch.cat([torch.ones_like(oxygens), oxygens], dim=1)
+
+    ethanol = xaibench.Molecule("CCO").to_data().x
+    oxygen = int((ethanol[2] > ethanol[:2].sum(0)).nonzero()[0])
+    xaibench.method("ends")(lambda probe: torch.tensor([[1.0, 1, 0, 1, 1, 1]]).expand(len(probe), -1))
+    acid = xaibench.Molecule("CCCC(=O)O").to_data()
+    acid.y, acid.smiles = torch.tensor([1]), "CCCC(=O)O"
+    table = xaibench.substructures(CountsOxygen(), [acid], method="ends", min_count=1).table.set_index(
+        "atoms"
+    )
+    left = torch.tensor([1.0, 0, -1]).sigmoid()  # with two, one and no oxygen
+    assert table["drop"].to_dict() == pytest.approx({2: 0, 3: float(left[0] - left[2])}, abs=1e-6)
+    assert 0 < table["random_drop"][2] < table["random_drop"][3] < table["drop"][3]
 
 
 def test_the_substructures_command(assay, command):

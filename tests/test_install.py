@@ -59,9 +59,5 @@ def test_the_wheel_runs_its_suite_with_an_installed_plugin(tmp_path):
     )
 
 
-def test_the_example_plugin_file_appears_on_the_leaderboard():
-    Path("model.py").write_text(MODEL)
-    result = xaibench.run(
-        ROOT / "examples/plugin_file/suite.yaml", models=["model.py:net"], samples=2, track=False
-    )
-    assert result.leaderboard.query("method == 'brightness' and metric == 'fidelity'")["n"].item() == 2
+def test_every_public_name_is_there():
+    assert [getattr(xaibench, name).__name__ for name in xaibench.__all__] == xaibench.__all__

@@ -147,18 +147,20 @@ def test_runtime_counts_passes_and_shares_nothing(cnn, images):
     )
 
 
-def test_one_masked_pass_serves_both_classes_and_all_methods(cnn, images):
+@pytest.mark.parametrize(("module", "expected"), [("xaibench.", [12, 0, 0, 0]), ("plugin", [12] * 4)])
+def test_one_masked_pass_serves_both_classes_and_all_built_in_methods(cnn, images, module, expected):
     counts = []
 
-    @xaibench.method("counting")
     def counting(probe):
         before = probe.passes["forward"]
         logits = probe.masked(torch.eye(4).expand(len(probe), 4, 4))
         counts.append(probe.passes["forward"] - before)
         return logits
 
+    counting.__module__ = module
+    xaibench.method("counting")(counting)
     compare(cnn, images, ["counting", {"name": "counting", "label": "again"}], ALL[2:4], features="patch:8")
-    assert counts == [12, 0, 0, 0]
+    assert counts == expected
 
 
 def test_a_bad_map_spoils_only_its_own_sample(cnn, images):

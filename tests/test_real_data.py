@@ -21,9 +21,9 @@ POPE = {  # contrastivity and sparsity of Pope et al.'s own maps of BBBP
 }
 
 
-@pytest.mark.parametrize(("architecture", "size"), [("resnet18", 224), ("resnet50", 128), ("vgg16", 64)])
+@pytest.mark.parametrize(("architecture", "size"), [("resnet18", 224), ("resnet50", 128)])
 def test_ig_and_lrp_match_their_peers(data, architecture, size):
-    """`make speed` compares them all at full size."""
+    """`make speed` compares them, and VGG-16, at full size."""
     model, twin = peers.model_pair(architecture)
     x, target = inputs(Bench(CPU, data, pretrained=True), model, 2, size)
     assert distance(Explainer(model, "ig")(x[:1]), peers.captum_ig(model, x[:1], target[:1], 8)) < 0.01

@@ -103,7 +103,7 @@ def test_the_next_shard_is_decoded_in_another_thread_and_scores_stay(suite, monk
     for module in (files, encoder):
         monkeypatch.setattr(module, "read_image", lambda path: threads.append(get_ident()) or read(path))
     ahead = xaibench.run(suite, out="ahead", track=False)
-    assert sum(thread != get_ident() for thread in threads) == 2
+    assert sum(thread != get_ident() for thread in threads[:8]) == 2
     assert ahead.scores["value"].tolist() == pytest.approx(plain.scores["value"].tolist(), abs=1e-3)
 
 

@@ -41,6 +41,8 @@ _MODULES = [
     "methods.captum_methods",
     "modalities.graph.molecules",
     "modalities.table.samples",
+    "outputs.result",
+    "outputs.words",
     "api",
     "analyses",
 ]

@@ -29,7 +29,7 @@ ATTRIBUTES = ["word_attribute", "concept_attribute", "beyond_concept"]
 
 def concept_attributes(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     *,
     concepts: Concepts,
     layers: Sequence[str] = (),

@@ -21,7 +21,7 @@ COLUMNS = ["sample", "phrases", "words", "class_before", "class_after", "before"
 
 def minimal_erasures(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     *,
     method: Spec = "erasure_search",
     samples: int = 16,

@@ -93,12 +93,12 @@ def open_study(
         raise InputError(unknown("argument", name, [*SUITE_KEYS, "texts", "data", "device"]))
     inputs = None if texts is None else as_samples(texts, "texts")
     source: Any = dataset
-    if kind == "molecule" and not isinstance(dataset, str | dict | Path):
+    if kind == "molecule" and not isinstance(dataset, str | dict | Path | None):
         source = [
             s if s.label is not None else replace(s, label=label_of(s.data))
             for s in as_graphs(dataset, "dataset")
         ]
-    elif not isinstance(dataset, str | dict | Path):
+    elif not isinstance(dataset, str | dict | Path | None):
         inputs, source = inputs or as_samples(dataset, "dataset"), as_samples(dataset, "dataset")
     settings |= {"methods": list(methods)} | ({"samples": None} if inputs else {})
     opened = open_boards(models, source, inputs, data, choose_device(device), say, with_training, **settings)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 
 from xaibench.analyses.result import Analysis
@@ -19,14 +20,19 @@ from xaibench.harness.settings.choice import Choice, Spec
 from xaibench.modalities.graph.draw import molecule_image, molecule_of
 
 PER_ROW = 5
+BARE = "B C N O P S F Cl Br I c n o s p"  # the atoms that SMILES writes without brackets
 COLUMNS = ["fragment", "atoms", "explained", "positive", "negative", "explained_share", "positive_share"]
-Seen = tuple[Any, bool, set[str] | None]
+DROPS = ["drop", "random_drop"]
+RANDOM_DRAWS = 8
+Drops = dict[str, list[float]]
+"""By fragment: how far the class's probability falls without its atoms, and without as many random ones."""
+Seen = tuple[Any, bool, Drops | None]
 """A molecule, whether it is of the class, and its explanation's fragments if it is also predicted to be."""
 
 
 def substructures(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     *,
     method: Spec = "gradcam",
     target: str | int | None = None,
@@ -60,29 +66,40 @@ def substructures(
         seen = study.each(board, lambda probe: _look_at(probe, chosen, positive))
         explanations = [fragments for *_, fragments in seen if fragments is not None]
         table = _ranked(Counter(fragment for own in explanations for fragment in own), seen, min_count)
+        table = table.join(_mean_drops(explanations), on="fragment")
         name = board.class_name(positive)
         study.notes.append(
             f"{len(explanations):,} of {len(seen):,} molecules are rightly predicted to be {name}; "
             f"{len(table):,} of their fragments occur in {min_count} or more molecules."
         )
+        if len(shown := table.head(top)):
+            study.notes.append(
+                f"Removing a fragment lowers that class's probability by `drop`, and as many random atoms by "
+                f"`random_drop`. For {(shown['drop'] > shown['random_drop']).sum()} of these {len(shown)}, "
+                "the fragment matters more to the model."
+            )
         figure = _figure(table.head(top), f"{board.dataset}: what {chosen.label} shows for {name}")
         return Analysis("substructures", table, table.head(top), figure, study.remarks)
 
 
-def fragments(molecule: Any, atoms: Iterable[int]) -> set[str]:
-    """The connected parts of two or more of these atoms, as SMILES with every bond written out."""
+def fragments(molecule: Any, atoms: Iterable[int]) -> dict[str, list[int]]:
+    """The connected parts of two or more of these atoms, by their SMILES with every bond written out."""
     from rdkit import Chem
 
-    part = Chem.RWMol(molecule)
+    part, kept = Chem.RWMol(molecule), sorted(set(atoms))
     Chem.RemoveStereochemistry(part)
     for atom in part.GetAtoms():  # the hydrogens that a cut bond leaves are none of the fragment's
         atom.SetNumExplicitHs(0)
         atom.SetNumRadicalElectrons(0)
         atom.SetNoImplicit(True)
-    for index in sorted(set(range(part.GetNumAtoms())) - set(atoms), reverse=True):
+    for index in sorted(set(range(part.GetNumAtoms())) - set(kept), reverse=True):
         part.RemoveAtom(index)
-    pieces = Chem.GetMolFrags(part, asMols=True, sanitizeFrags=False) if part.GetNumAtoms() else ()
-    return {_written(piece) for piece in pieces if piece.GetNumAtoms() > 1}
+    found: dict[str, list[int]] = {}
+    pieces = Chem.GetMolFrags(part, asMols=True, sanitizeFrags=False) if kept else ()
+    for piece, own in zip(pieces, Chem.GetMolFrags(part), strict=True):
+        if len(own) > 1:
+            found.setdefault(_written(piece), []).extend(kept[at] for at in own)
+    return found
 
 
 def _positive(board: Board, classes: int) -> int:
@@ -103,23 +120,7 @@ def _written(piece: Any) -> str:
         charge = f"{atom.GetFormalCharge():+d}".replace("+1", "+").replace("-1", "-") * bool(
             atom.GetFormalCharge()
         )
-        plain = not charge and name in (
-            "B",
-            "C",
-            "N",
-            "O",
-            "P",
-            "S",
-            "F",
-            "Cl",
-            "Br",
-            "I",
-            "c",
-            "n",
-            "o",
-            "s",
-            "p",
-        )
+        plain = not charge and name in BARE.split()
         symbols.append(name if plain else f"[{name}{charge}]")
     atoms = list(range(len(symbols)))
     return Chem.MolFragmentToSmiles(
@@ -133,12 +134,31 @@ def _look_at(probe: Probe, method: Choice, positive: int) -> list[Seen]:
         raise NotApplicable("it is no molecule whose atoms are the graph's nodes")
     assert probe.batch.labels is not None
     labelled = probe.batch.labels == positive
-    found: dict[int, set[str]] = {}
+    found: dict[int, Drops] = {}
     if rows := (labelled & (probe.target == positive)).nonzero()[:, 0].tolist():
         right = probe.take(rows)
         for row, scores in zip(rows, right.pool(attribute(method, right)).cpu(), strict=True):
-            found[row] = fragments(molecules[row], (scores > 0).nonzero()[:, 0].tolist())
+            marked = fragments(molecules[row], (scores > 0).nonzero()[:, 0].tolist())
+            found[row] = _drops(probe.take([row]), marked)
     return [(molecule, bool(labelled[row]), found.get(row)) for row, molecule in enumerate(molecules)]
+
+
+def _drops(one: Probe, marked: dict[str, list[int]]) -> Drops:
+    count, (generator,) = one.batch.width, one.generators("fragments")
+    orders = [torch.randperm(count, generator=generator) for _ in range(RANDOM_DRAWS)]
+    keep = torch.ones(1 + len(marked), 1 + RANDOM_DRAWS, count, dtype=torch.bool)  # the first keeps all
+    for masks, atoms in zip(keep[1:], marked.values(), strict=True):
+        for mask, removed in zip(masks, [atoms, *(order[: len(atoms)] for order in orders)], strict=True):
+            mask[removed] = False
+    left = one.masked(keep.flatten(0, 1)[None], "probability").reshape(keep.shape[:2])
+    drops = zip(marked, left[0, 0] - left[1:], strict=True)
+    return {fragment: [float(own[0]), float(own[1:].mean())] for fragment, own in drops}
+
+
+def _mean_drops(explanations: list[Drops]) -> pd.DataFrame:
+    rows = [(fragment, *drops) for own in explanations for fragment, drops in own.items()]
+    table = pd.DataFrame(rows, columns=["fragment", *DROPS]).astype(dict.fromkeys(DROPS, float))
+    return table.groupby("fragment").mean()
 
 
 def _ranked(explained: Counter[str], seen: Sequence[Seen], min_count: int) -> pd.DataFrame:
@@ -178,6 +198,8 @@ def _figure(table: pd.DataFrame, title: str) -> Figure:
         axes.imshow(molecule_image(fragment, size=(280, 210), whole=False))
         holders = row.positive + row.negative
         axes.set_title(
-            f"{place}. explains {row.explained} of {holders}\n{row.positive_share:.0%} positive", size=10
+            f"{place}. explains {row.explained} of {holders}\n{row.positive_share:.0%} positive\n"
+            f"drop {row.drop:.2f}, at random {row.random_drop:.2f}",
+            size=10,
         )
     return figure

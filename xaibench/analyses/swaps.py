@@ -25,7 +25,7 @@ BUDGETS = (1, 2, 3, 5, 10)
 
 def word_swaps(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     *,
     method: Spec = "lrp",
     samples: int = 200,

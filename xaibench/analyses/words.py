@@ -21,7 +21,7 @@ SHOWN_WORDS, SHOWN_CLASSES = 10, 12
 
 def vocabulary(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     *,
     method: Spec = "deep_shap",
     samples: int = 500,

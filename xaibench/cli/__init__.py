@@ -35,8 +35,32 @@ MODEL_FORMS = {
     "timm:NAME": "A timm model, such as timm:resnet18.a1_in1k.",
     "torchvision:NAME": "A torchvision model, such as torchvision:resnet50.",
     "hf:ID": "A Hugging Face image or text classifier, by id or folder.",
-    "FILE.py:FUNCTION": "Your function, which returns an nn.Module, an estimator or a Classifier.",
+    "FILE.py:NAME": "Your nn.Module class, or a function that returns a model or a Classifier.",
 }
+
+
+@app.command()
+def init(
+    model: Model,
+    data: Annotated[
+        Path, typer.Argument(help="A folder of images, or a table of texts, SMILES or features.")
+    ],
+    checkpoint: Annotated[Path | None, typer.Option(metavar="FILE", help="The model's weights.")] = None,
+    preprocess: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="Or for images, such as '{resize: [64, 64]}'.")
+    ] = None,
+    column: Annotated[str | None, typer.Option(metavar="NAME", help="Of the texts or SMILES.")] = None,
+    label_column: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("suite.yaml"),
+) -> None:
+    """Write a first suite for your model and data."""
+    from xaibench.harness.planning.starter import write_starter
+
+    given = entry(model)
+    options = {"checkpoint": checkpoint, "preprocess": preprocess and entry(preprocess)}
+    own = (given if isinstance(given, dict) else {"name": given}) | {k: v for k, v in options.items() if v}
+    print(write_starter(out, own, data, column, label_column))
+    print(f"Wrote {out}. Check it, then: xaibench run {shlex.quote(str(out))}")
 
 
 @app.command()
@@ -134,7 +158,7 @@ def explain(
 ) -> None:
     """Write the maps of several methods side by side, as one picture."""
     from xaibench.core.device import choose_device, exact_arithmetic
-    from xaibench.harness.planning.adhoc import open_boards
+    from xaibench.harness.planning.adhoc import is_suite_file, open_boards
     from xaibench.harness.running.gallery import gallery, read_inputs
     from xaibench.harness.settings.suite import split_names
     from xaibench.outputs.sheet import holds_texts, write_sheet
@@ -142,7 +166,7 @@ def explain(
 
     if out and out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".pdf", ".svg", ".html"):
         raise InputError(f"--out {out} must end in .png, .jpg, .pdf, .svg or .html")
-    if not inputs and not dataset:
+    if not inputs and not dataset and not is_suite_file(model):
         raise InputError("give the inputs to explain, or a --dataset to take them from")
     given = read_inputs(inputs, pair or []) if inputs else None
     picture = out or Path("explanation.png")

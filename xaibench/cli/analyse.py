@@ -12,20 +12,20 @@ app = typer.Typer(
     help="Analyses of a text or molecule classifier, each with a table and a picture.", no_args_is_help=True
 )
 Dataset = Annotated[
-    str, typer.Argument(help="A data set's name, a CSV, TSV or JSON Lines file, or an entry as in a suite.")
+    str | None, typer.Argument(help="A data set's name, file or entry; none if MODEL is a suite file.")
 ]
 Method = Annotated[str, typer.Option(metavar="NAME", help="A name, or an entry as in a suite.")]
 Samples = Annotated[int, typer.Option(metavar="N", help="How many of the data set's test texts to use.")]
 Texts = Annotated[list[str] | None, typer.Option("--text", help="Use this text instead; may be repeated.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables and the picture.")]
-Seed = Annotated[int, typer.Option(metavar="N")]
+Seed = Annotated[int | None, typer.Option(metavar="N")]
 OUT = Path("results/analyses")
 
 
 @app.command()
 def vocabulary(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     method: Method = "deep_shap",
     samples: Samples = 500,
     min_count: Annotated[int, typer.Option(metavar="N", help="Leave out rarer words.")] = 5,
@@ -36,7 +36,7 @@ def vocabulary(
     features: Features = None,
     data: Data = None,
     out: Out = OUT,
-    seed: Seed = 0,
+    seed: Seed = None,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -47,7 +47,7 @@ def vocabulary(
 @app.command()
 def swaps(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     method: Method = "lrp",
     samples: Samples = 200,
     min_count: Annotated[int, typer.Option(metavar="N", help="Swap in no rarer words.")] = 3,
@@ -55,7 +55,7 @@ def swaps(
     features: Features = None,
     data: Data = None,
     out: Out = OUT,
-    seed: Seed = 0,
+    seed: Seed = None,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -66,7 +66,7 @@ def swaps(
 @app.command()
 def erasures(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     method: Method = "erasure_search",
     samples: Samples = 16,
     fill: Annotated[str, typer.Option(help="delete, or baseline for the mask token.")] = "delete",
@@ -74,7 +74,7 @@ def erasures(
     features: Features = None,
     data: Data = None,
     out: Out = OUT,
-    seed: Seed = 0,
+    seed: Seed = None,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -85,7 +85,7 @@ def erasures(
 @app.command()
 def information(
     model: Annotated[list[str], typer.Argument(help="One model as in a suite, or several to compare.")],
-    dataset: Dataset,
+    dataset: Annotated[str, typer.Argument(help="A data set's name, a file, or an entry as in a suite.")],
     across: Annotated[
         str | None, typer.Option(help="layers (for one model), time, models or checkpoints.")
     ] = None,
@@ -98,7 +98,7 @@ def information(
     features: Features = None,
     data: Data = None,
     out: Out = OUT,
-    seed: Seed = 0,
+    seed: Seed = None,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -109,7 +109,8 @@ def information(
 @app.command()
 def concepts(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
+    *,
     concepts: Annotated[
         Path, typer.Option(metavar="FILE", help="A table with the columns concept and word.")
     ],
@@ -122,7 +123,7 @@ def concepts(
     features: Features = None,
     data: Data = None,
     out: Out = OUT,
-    seed: Seed = 0,
+    seed: Seed = None,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -133,7 +134,7 @@ def concepts(
 @app.command()
 def substructures(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset = None,
     method: Method = "gradcam",
     target: Annotated[
         str | None, typer.Option(metavar="CLASS", help="The positive class, if its name does not tell.")
@@ -144,7 +145,7 @@ def substructures(
     top: Annotated[int, typer.Option(metavar="N", help="How many to show and draw.")] = 10,
     data: Data = None,
     out: Out = OUT,
-    seed: Seed = 0,
+    seed: Seed = None,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -152,7 +153,9 @@ def substructures(
     _run("substructures", **locals())
 
 
-def _run(function: str, model: str | list[str], dataset: str, method: str, out: Path, **options: Any) -> None:
+def _run(
+    function: str, model: str | list[str], dataset: str | None, method: str, out: Path, **options: Any
+) -> None:
     import xaibench
     from xaibench.outputs.terminal import show_table
 
@@ -160,6 +163,6 @@ def _run(function: str, model: str | list[str], dataset: str, method: str, out: 
         raise InputError(f"--out {out}: {blocking} is a file, not a folder")
     models = entry(model) if isinstance(model, str) else list(map(entry, model))
     given = {name: value for name, value in options.items() if value is not None}
-    analysis = getattr(xaibench, function)(models, entry(dataset), method=entry(method), **given)
+    analysis = getattr(xaibench, function)(models, dataset and entry(dataset), method=entry(method), **given)
     show_table(analysis.summary)
     print(*analysis.remarks, *(f"Wrote {path}" for path in analysis.save(out)), sep="\n")

@@ -30,7 +30,15 @@ def source_digest(function: Callable[..., Any]) -> str:
         return unrepeatable("it has no source file")
     tree = ast.parse(path.read_bytes())
     tree.body = _reachable(tree.body, function.__code__.co_firstlineno)
-    package = (function.__globals__.get("__package__") or "").partition(".")[0]
+    return _code_digest(tree, path, (function.__globals__.get("__package__") or "").partition(".")[0])
+
+
+def file_digest(path: Path) -> str:
+    """Likewise for all of a file."""
+    return _code_digest(ast.parse(path.read_bytes()), path, "")
+
+
+def _code_digest(tree: ast.Module, path: Path, package: str) -> str:
     found: dict[str, object] = {"xaibench": None}  # every cache key covers xaibench itself
     _follow({*_imports(tree), package} - {""}, package, path, found)
     return digest(ast.dump(tree), found)

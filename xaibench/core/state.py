@@ -31,7 +31,8 @@ def state_digest(function: Callable[..., Any]) -> str:
     """Covers the values that a function can reach through its closure, its module and its helpers."""
     function = inspect.unwrap(function)
     try:
-        return digest(_Reader(getattr(function, "__module__", "")).read(function))
+        is_definition = inspect.isfunction(function) or inspect.isclass(function)
+        return digest(_Reader(function.__module__ if is_definition else "xaibench").read(function))
     except _Opaque as opaque:
         return unrepeatable(f"it uses a {opaque}, whose content xaibench cannot read")
 

@@ -30,5 +30,11 @@ class Result(result.Result):
             with replacing(Path(folder) / name) as temporary:
                 temporary.write_text(view(), encoding="utf-8")
 
+    def __str__(self) -> str:
+        """What the command line prints."""
+        from xaibench.outputs.terminal import as_text
+
+        return as_text(self)
+
     def _repr_html_(self) -> str:
         return report.fragment(self)

@@ -1,7 +1,8 @@
 """Progress bars and the leaderboard in the terminal."""
 
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import pandas as pd
 from rich import box, progress
@@ -99,6 +100,12 @@ def show(result: Result, fresh: bool = True) -> None:
         show_table(judged(result))
 
 
+def as_text(result: Result) -> str:
+    with redirect_stdout(io.StringIO()) as text:
+        show(result, fresh=False)
+    return text.getvalue().strip()
+
+
 def show_difference(difference: Difference) -> None:
     console, changes = _console(), difference.changes
     for note in difference.notes:
@@ -141,7 +148,7 @@ def show_table(frame: pd.DataFrame) -> None:
 
 
 def _console() -> Console:
-    console = Console()
+    console = Console(force_jupyter=False)
     if not console.is_terminal:
         console.width = LOG_WIDTH
     return console

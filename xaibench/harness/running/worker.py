@@ -10,7 +10,7 @@ from xaibench.harness.running.job import Address, Done, Event, Explained, Job, S
 from xaibench.harness.scoring.board import Board
 from xaibench.harness.scoring.deadline import with_deadline
 from xaibench.harness.scoring.evaluate import Explanation, Row, each_or_alone, explain, measure
-from xaibench.harness.scoring.isolation import Isolation
+from xaibench.harness.scoring.isolation import Isolation, with_own_memo
 from xaibench.harness.settings.choice import Choice
 
 MOST_CACHED_FEATURES = 4096  # pixel maps of a large data set would fill the disk
@@ -32,8 +32,8 @@ class Shard:
 class Worker:
     def __init__(self, board: Board, methods: list[Choice], metrics: list[Choice]) -> None:
         self.board, self._isolation, self._examples = board, Isolation(board.model), set[int]()
-        self._methods = {method.label: with_deadline(method) for method in methods}
-        self._metrics = {metric.label: with_deadline(metric) for metric in metrics}
+        self._methods = {method.label: with_deadline(with_own_memo(method)) for method in methods}
+        self._metrics = {metric.label: with_deadline(with_own_memo(metric)) for metric in metrics}
 
     def work(self, job: Job) -> Iterator[Event]:
         """A sample that cannot be loaded or predicted fails in all its cells, and spoils no other."""

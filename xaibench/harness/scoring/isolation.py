@@ -1,9 +1,9 @@
 """Keeps what a plugin does to its inputs, the model and PyTorch's settings out of all other cells."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 import torch
@@ -33,6 +33,17 @@ _STRUCTURE = [
 ]
 
 
+def with_own_memo(choice: Choice) -> Choice:
+    """What a plugin asks about an input that it has altered must not answer anyone else's question."""
+
+    @wraps(choice.entry.function)
+    def call(probe: Probe, *arguments: Any, **parameters: Any) -> Any:
+        own: Any = ChainMap({}, probe.memo)
+        return choice.entry.function(replace(probe, memo=own), *arguments, **parameters)
+
+    return replace(choice, entry=replace(choice.entry, function=call)) if choice.entry.source else choice
+
+
 class Isolation:
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -42,49 +53,55 @@ class Isolation:
         plugins = [choice.label for choice in at_work if choice.entry.source]
         if not plugins:
             return work(probe)
-        # What it asks about an altered input must not answer anyone else's question.
         others = probe.others and probe.others.take(range(len(probe.others)))
-        own = replace(probe, memo=dict(probe.memo), others=others)
+        own, weights = replace(probe, memo=dict(probe.memo), others=others), self._weights
+        states = {part: _state(part) for part in self._model.module.modules()}
+        settings = [read() for read, _ in _SETTINGS]
         try:
-            with self._model_kept(" or ".join(plugins)), _settings_kept():
-                return work(own)
+            result = work(own)
         finally:
+            reset, rebuilt = _restore_settings(settings), _restore_structure(states)
+            restored = _restore_weights(weights)
+            # Buffers do not count: some models change them in every forward pass.
+            reweighted = any(isinstance(tensor, nn.Parameter) for tensor in restored)
+            if rebuilt or reweighted:
+                self._model.prepare_again()
             for borrower in ("", *plugins):
                 self._model.renew(borrower)
+        if reweighted:  # so its later samples saw another model
+            raise RuntimeError(f"{' or '.join(plugins)} changes the model's weights")
+        if not (reset or rebuilt or restored):
+            probe.memo.update(own.memo)
+        return result
 
     @cached_property
-    def _originals(self) -> list[tuple[Tensor, Tensor]]:
+    def _weights(self) -> list[tuple[Tensor, Tensor]]:
+        """Each with a copy."""
         module = self._model.module
         return [(own, own.detach().clone()) for own in (*module.parameters(), *module.buffers())]
 
-    @contextmanager
-    def _model_kept(self, suspect: str) -> Iterator[None]:
-        originals, states = self._originals, {part: _state(part) for part in self._model.module.modules()}
-        try:
-            yield
-        finally:
-            changed = [(own, original) for own, original in originals if not _same(own, original)]
-            rebuilt = [part for part, state in states.items() if _structure(vars(part)) != _structure(state)]
-            for own, original in changed:
-                own.data = original.clone()
-            for part in rebuilt:
-                part.__dict__ = states[part]
-            reweighted = any(isinstance(own, nn.Parameter) for own, _ in changed)
-            if reweighted or rebuilt:
-                self._model.prepare_again()
-        if reweighted:  # so its later samples saw another model
-            raise RuntimeError(f"{suspect} changes the model's weights")
+
+def _restore_settings(before: list[Any]) -> list[Any]:
+    changed = [
+        (write, value) for (read, write), value in zip(_SETTINGS, before, strict=True) if read() != value
+    ]
+    for write, value in changed:
+        write(value)
+    return changed
 
 
-@contextmanager
-def _settings_kept() -> Iterator[None]:
-    before = [read() for read, _ in _SETTINGS]
-    try:
-        yield
-    finally:
-        for (read, write), value in zip(_SETTINGS, before, strict=True):
-            if read() != value:
-                write(value)
+def _restore_structure(states: dict[nn.Module, dict[str, Any]]) -> list[Any]:
+    changed = [part for part, state in states.items() if _structure(vars(part)) != _structure(state)]
+    for part in changed:
+        part.__dict__ = states[part]
+    return changed
+
+
+def _restore_weights(weights: list[tuple[Tensor, Tensor]]) -> list[Any]:
+    changed = [(own, original) for own, original in weights if not _same(own, original)]
+    for own, original in changed:
+        own.data = original.clone()
+    return [own for own, _ in changed]
 
 
 def _state(part: nn.Module) -> dict[str, Any]:

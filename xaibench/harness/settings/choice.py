@@ -36,7 +36,12 @@ OPTIONS: dict[Kind, Fields] = {
         "labels": (bool | None, None),
         "features": (str | None, None),
     },
-    "model": {"datasets": (list[str] | None, None)},
+    "model": {
+        "datasets": (list[str] | None, None),
+        "checkpoint": (Path | None, None),
+        "classes": (list[str | int] | None, None),
+        "preprocess": (str | dict[str, Any] | None, None),
+    },
 }
 
 
@@ -63,7 +68,7 @@ class Choice:
     def key(self) -> str:
         """Changes with anything that could change a sample's result, and with nothing else."""
         files = [path_digest(value) for value in self.parameters.values() if isinstance(value, Path)]
-        settings = [self.parameters, files, self.options.get("features"), self.options.get("fill")]
+        settings = [self.parameters, files, *map(self.options.get, ("features", "fill", "preprocess"))]
         return digest(self.entry.name, settings, self.entry.fingerprint())
 
     def check_options(self, example: Batch) -> None:
@@ -173,8 +178,12 @@ def _field(parameter: inspect.Parameter, entry: Entry) -> tuple[Any, Any]:
     annotation = parameter.annotation
     if isinstance(annotation, str):  # under `from __future__ import annotations`
         try:
-            annotation = eval(annotation, inspect.unwrap(entry.function).__globals__)
+            annotation = eval(annotation, _globals_of(inspect.unwrap(entry.function)))
         except NameError:
             annotation = Any
     default = ... if parameter.default is parameter.empty else parameter.default
     return Any if annotation is parameter.empty else annotation, default
+
+
+def _globals_of(function: Any) -> dict[str, Any]:
+    return getattr(function.__init__ if inspect.isclass(function) else function, "__globals__", {})

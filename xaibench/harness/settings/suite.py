@@ -15,7 +15,7 @@ from xaibench.core.registry import REGISTRY, Entry, Kind
 from xaibench.errors import InputError, unknown
 from xaibench.harness.settings import shipped
 from xaibench.harness.settings.choice import Choice, Spec, choose_variants, distinct, name_of, with_control
-from xaibench.harness.settings.models import model_entry
+from xaibench.harness.settings.models import choose_models
 from xaibench.harness.settings.plugins import PluginFiles
 from xaibench.harness.settings.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
@@ -91,7 +91,7 @@ def load_suite(
     for plugin in [plugins] if isinstance(plugins, str | Path) else plugins:
         files.load(Place().path(plugin))
     path = _locate(suite)
-    given, place = _read(path)
+    given, place = read_suite(path)
     return build_suite(given, place, path.stem, files, samples, **replacements)
 
 
@@ -162,9 +162,7 @@ def _has_defaults(entry: Entry) -> bool:
 
 
 def _choose(kind: Kind, spec: Spec, place: Place, files: PluginFiles) -> list[Choice]:
-    return choose_variants(
-        kind, spec, place, model_entry(name_of(spec, place), place, files) if kind == "model" else None
-    )
+    return choose_models(spec, place, files) if kind == "model" else choose_variants(kind, spec, place)
 
 
 def _replace(
@@ -192,7 +190,7 @@ def _locate(suite: str | Path) -> Path:
     raise InputError(f"there is no suite file {suite}" if path.suffix else unknown("suite", suite, suites))
 
 
-def _read(path: Path) -> tuple[dict[Any, Any], Place]:
+def read_suite(path: Path) -> tuple[dict[Any, Any], Place]:
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, the limit for a suite")
     try:

@@ -63,7 +63,7 @@ def validate(given: Mapping[Any, Any], fields: Fields, place: Place, noun: str) 
     return values
 
 
-def _check_keys(given: dict[str, Any], typed_dict: Any, place: Place) -> dict[str, Any]:
+def check_keys(given: dict[str, Any], typed_dict: Any, place: Place) -> dict[str, Any]:
     fields: Fields = {
         name: (get_args(annotation)[0], ...) if get_origin(annotation) is Required else (annotation, None)
         for name, annotation in typed_dict.__annotations__.items()
@@ -75,7 +75,7 @@ def _check(value: Any, annotation: Any, place: Place) -> Any:
     plain = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
     if get_origin(plain) is list and is_typeddict(item := get_args(plain)[0]):
         entries = _check(value, list[dict[str, Any]], place)
-        return [_check_keys(entry, item, place / index) for index, entry in enumerate(entries)]
+        return [check_keys(entry, item, place / index) for index, entry in enumerate(entries)]
     if isinstance(value, str | Path) and Path in (annotation, *getattr(annotation, "__args__", ())):
         value = place.path(value)
     strict = ConfigDict(strict=True, arbitrary_types_allowed=True, allow_inf_nan=False)

@@ -66,7 +66,7 @@ class ImageEncoder(Encoder):
         if self._reader.assumed:
             say(
                 f"it brings no preprocessing, so: {models.STANDARD_PREPROCESSING}. "
-                "For any other, return a Classifier."
+                "For any other, set `preprocess` in its entry."
             )
         super().__init__(Model(classifier.module, device, precision, self._reader.bounds), Images())
         self.digest = self._reader.digest

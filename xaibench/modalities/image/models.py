@@ -11,12 +11,13 @@ from PIL import Image
 from torch import Tensor
 
 from xaibench.core.data import Classifier
+from xaibench.core.parameters import Count
 from xaibench.errors import InputError, unknown
 
 STANDARD_PREPROCESSING = "resize to 256, crop to 224, normalise as for ImageNet"
 
 
-def from_timm(name: str, *, pretrained: bool = True) -> Classifier:
+def from_timm(name: str, *, pretrained: bool = True, num_classes: Count | None = None) -> Classifier:
     """A timm model, such as timm:resnet18.a1_in1k."""
     import timm
 
@@ -25,13 +26,13 @@ def from_timm(name: str, *, pretrained: bool = True) -> Classifier:
         known = timm.list_pretrained() if tagged and pretrained else timm.list_models(include_tags=tagged)
         if name not in known:
             raise InputError(unknown("timm model", name, known))
-    module = timm.create_model(name, pretrained=pretrained)
+    module = timm.create_model(name, pretrained=pretrained, **_head(num_classes, pretrained))
     on_imagenet = timm.data.infer_imagenet_subset(module) == "imagenet-1k"
     classes = module.pretrained_cfg.get("label_names") or (imagenet_classes() if on_imagenet else None)
-    return with_preprocessing(Classifier(module, classes=classes))[0]
+    return with_preprocessing(Classifier(module, classes=None if num_classes else classes))[0]
 
 
-def from_torchvision(name: str, *, pretrained: bool = True) -> Classifier:
+def from_torchvision(name: str, *, pretrained: bool = True, num_classes: Count | None = None) -> Classifier:
     """A torchvision model, such as torchvision:resnet50 or torchvision:resnet50.IMAGENET1K_V1."""
     from torchvision import models
 
@@ -42,10 +43,17 @@ def from_torchvision(name: str, *, pretrained: bool = True) -> Classifier:
     weights = versions.get(tag.upper() or "DEFAULT")
     if weights is None:
         raise InputError(unknown(f"{architecture} weights", tag, versions))
+    head = _head(num_classes, pretrained)
     if pretrained:
         _fetch(weights)
-    module = models.get_model(architecture, weights=weights if pretrained else None)
-    return Classifier(module, weights.transforms(), weights.meta["categories"])
+    module = models.get_model(architecture, weights=weights if pretrained else None, **head)
+    return Classifier(module, weights.transforms(), None if head else weights.meta["categories"])
+
+
+def _head(classes: int | None, pretrained: bool) -> dict[str, int]:
+    if classes and pretrained:
+        raise InputError("num_classes is for your own weights: add `pretrained: false` and a `checkpoint`")
+    return {"num_classes": classes} if classes else {}
 
 
 def _fetch(weights: Any) -> None:
