@@ -247,6 +247,23 @@ def test_a_fragment_s_drop_is_the_model_s_own_answer_without_its_atoms():
     assert 0 < table["random_drop"][2] < table["random_drop"][3] < table["drop"][3]
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, ["CCCC(=O)O"]), ({"threshold": 0.5}, []), ({"threshold": 0.5, "radius": 1}, ["O=CO"])],
+)
+def test_faint_atoms_can_be_dropped_and_lone_ones_joined(settings, expected):
+    class Convinced(torch.nn.Module):
+        def forward(self, x, edge_index, batch):
+            return global_add_pool(x, batch).sum(1, keepdim=True) * torch.tensor([0.0, 1])
+
+    xaibench.method("oxygens")(lambda probe: torch.tensor([[1.0, 1, 1, 1, 9, 9]]).expand(len(probe), -1))
+    acid = xaibench.Molecule("CCCC(=O)O").to_data()
+    acid.y, acid.smiles = torch.tensor([1]), "CCCC(=O)O"
+    found = xaibench.substructures(Convinced(), [acid], method="oxygens", min_count=1, **settings)
+    assert list(map(Chem.CanonSmiles, found.table["fragment"])) == expected
+    assert any("`radius`" in remark for remark in found.remarks) == (not expected)
+
+
 def test_the_substructures_command(assay, command):
     arguments = ["analyse", "substructures", GCN, "assay.csv", "--min-count", "5"]
     status, output = command(*arguments)

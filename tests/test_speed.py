@@ -85,6 +85,7 @@ def test_chunks_shrink_until_they_fit():
     )
 
 
+@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="no bfloat16 convolutions")
 def test_bf16_roughens_masked_inputs_alone_and_says_so(cnn, images, monkeypatch):
     monkeypatch.setattr(engine, "_has_fast_bfloat16", lambda device: True)
     monkeypatch.setattr("xaibench.core.model.MIXED_ABOVE_BYTES", 0)

@@ -38,16 +38,23 @@ def substructures(
     target: str | int | None = None,
     split: Literal["all", "test"] = "all",
     samples: int | None = None,
+    threshold: float = 0,
+    radius: int = 0,
     min_count: int = 11,
     top: int = 10,
     **settings: Any,
 ) -> Analysis:
-    """Connected atoms with a positive score in true positives, ranked by how often their matches are that.
+    """Connected atoms that score high in true positives, ranked by how often their matches are that.
 
+    High is above `threshold` times the molecule's top score, and atoms within `radius` bonds join them.
     `target` is the positive class. A fragment needs `min_count` molecules that hold it.
     """
     if split not in ("all", "test"):
         raise InputError(unknown("split", split, ["all", "test"]))
+    if not 0 <= threshold < 1:
+        raise InputError(f"threshold must be at least 0 and below 1, not {threshold}")
+    if radius < 0:
+        raise InputError(f"radius must be at least 0, not {radius}")
     if top < 1:
         raise InputError(f"top must be at least 1, not {top}")
     opened = open_study(
@@ -63,7 +70,7 @@ def substructures(
             if target is None
             else class_index(board, str(target))
         )
-        seen = study.each(board, lambda probe: _look_at(probe, chosen, positive))
+        seen = study.each(board, lambda probe: _look_at(probe, chosen, positive, threshold, radius))
         explanations = [fragments for *_, fragments in seen if fragments is not None]
         table = _ranked(Counter(fragment for own in explanations for fragment in own), seen, min_count)
         table = table.join(_mean_drops(explanations), on="fragment")
@@ -77,6 +84,11 @@ def substructures(
                 f"Removing a fragment lowers that class's probability by `drop`, and as many random atoms by "
                 f"`random_drop`. For {(shown['drop'] > shown['random_drop']).sum()} of these {len(shown)}, "
                 "the fragment matters more to the model."
+            )
+        elif explanations:
+            study.notes.append(
+                "Atoms that score alone need `radius` 1 to form fragments. "
+                "If nearly all atoms score above 0, raise `threshold`."
             )
         figure = _figure(table.head(top), f"{board.dataset}: what {chosen.label} shows for {name}")
         return Analysis("substructures", table, table.head(top), figure, study.remarks)
@@ -128,7 +140,7 @@ def _written(piece: Any) -> str:
     )
 
 
-def _look_at(probe: Probe, method: Choice, positive: int) -> list[Seen]:
+def _look_at(probe: Probe, method: Choice, positive: int, threshold: float, radius: int) -> list[Seen]:
     molecules = [molecule_of(graph, None) for graph in probe.batch.sources or []]
     if None in molecules:
         raise NotApplicable("it is no molecule whose atoms are the graph's nodes")
@@ -138,9 +150,16 @@ def _look_at(probe: Probe, method: Choice, positive: int) -> list[Seen]:
     if rows := (labelled & (probe.target == positive)).nonzero()[:, 0].tolist():
         right = probe.take(rows)
         for row, scores in zip(rows, right.pool(attribute(method, right)).cpu(), strict=True):
-            marked = fragments(molecules[row], (scores > 0).nonzero()[:, 0].tolist())
+            high = scores > threshold * scores.max().clamp(min=0)
+            marked = fragments(molecules[row], _grown(molecules[row], high.nonzero()[:, 0].tolist(), radius))
             found[row] = _drops(probe.take([row]), marked)
     return [(molecule, bool(labelled[row]), found.get(row)) for row, molecule in enumerate(molecules)]
+
+
+def _grown(molecule: Any, atoms: list[int], radius: int) -> list[int]:
+    from rdkit import Chem
+
+    return np.flatnonzero((Chem.GetDistanceMatrix(molecule)[atoms] <= radius).any(0)).tolist()
 
 
 def _drops(one: Probe, marked: dict[str, list[int]]) -> Drops:

@@ -141,6 +141,8 @@ def substructures(
     ] = None,
     split: Annotated[str, typer.Option(help="all molecules, or only the test split.")] = "all",
     samples: Annotated[int | None, typer.Option(metavar="N", help="Use only this many molecules.")] = None,
+    threshold: Annotated[float, typer.Option(help="Mark atoms above this share of the top score.")] = 0,
+    radius: Annotated[int, typer.Option(metavar="N", help="Add the atoms within this many bonds.")] = 0,
     min_count: Annotated[int, typer.Option(metavar="N", help="Leave out fragments in fewer molecules.")] = 11,
     top: Annotated[int, typer.Option(metavar="N", help="How many to show and draw.")] = 10,
     data: Data = None,

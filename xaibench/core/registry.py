@@ -24,7 +24,8 @@ class Entry:
     kind: Kind
     name: str
     function: Callable[..., Any]
-    source: str = ""
+    source: str = ""  # a digest of a plugin's code
+    paper: str = ""
     perturbs: bool = False
     promise: Promise | None = None
     follows_rules: bool = False
@@ -57,6 +58,7 @@ REGISTRY: dict[tuple[Kind, str], Entry] = {}
 def method[F: Callable[..., Any]](
     name: str,
     *,
+    paper: str = "",
     perturbs: bool = False,
     promise: Promise | str | None = None,
     follows_rules: bool = False,
@@ -73,13 +75,20 @@ def method[F: Callable[..., Any]](
             raise InputError(unknown("promise", promise, PROMISES))
         promise = PROMISES[promise]
     return _register(
-        "method", name, perturbs=perturbs, promise=promise, follows_rules=follows_rules, classless=classless
+        "method",
+        name,
+        paper=paper,
+        perturbs=perturbs,
+        promise=promise,
+        follows_rules=follows_rules,
+        classless=classless,
     )
 
 
 def metric[F: Callable[..., Any]](
     name: str,
     *,
+    paper: str = "",
     direction: Direction | None = None,
     columns: Mapping[str, Column] | None = None,
     timed: bool = False,
@@ -94,7 +103,7 @@ def metric[F: Callable[..., Any]](
     columns = columns or {name: Column(direction)}
     if any(column.direction not in ("higher", "lower", None) for column in columns.values()):
         raise InputError(f"the direction of metric {name!r} must be 'higher' or 'lower'")
-    return _register("metric", name, columns=columns, timed=timed, standalone=standalone)
+    return _register("metric", name, paper=paper, columns=columns, timed=timed, standalone=standalone)
 
 
 def dataset[F: Callable[..., Any]](name: str, *, locates: bool = False) -> Callable[[F], F]:

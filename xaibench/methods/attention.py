@@ -16,7 +16,7 @@ from xaibench.kernels.step import Step
 from xaibench.methods.cam import upsample
 
 
-@method("attention_rollout", classless=True)
+@method("attention_rollout", paper="Abnar and Zuidema 2020", classless=True)
 def attention_rollout(probe: Probe) -> Tensor:
     """The product over layers of (attention + identity) / 2, from the positions that the classifier reads."""
     program = probe.engine.expanded_program()

@@ -13,13 +13,13 @@ from xaibench.kernels.deeplift import DeepLift
 from xaibench.kernels.gradient import backpropagate, rectifier_rules
 
 
-@method("deeplift", promise=COMPLETE)
+@method("deeplift", paper="Shrikumar et al. 2017", promise=COMPLETE)
 def deeplift(probe: Probe) -> Tensor:
     """DeepLIFT's rescale rule: each derivative becomes delta out / delta in, against the baseline."""
     return _deeplift(probe, probe.baseline)
 
 
-@method("deep_shap", promise=COMPLETE)
+@method("deep_shap", paper="Lundberg and Lee 2017", promise=COMPLETE)
 def deep_shap(probe: Probe, background: Tensor) -> Tensor:
     """The mean of DeepLIFT over the background samples."""
     total = torch.zeros_like(probe.x)
@@ -31,13 +31,13 @@ def deep_shap(probe: Probe, background: Tensor) -> Tensor:
     return total / len(background)
 
 
-@method("guided_backprop")
+@method("guided_backprop", paper="Springenberg et al. 2014")
 def guided_backprop(probe: Probe) -> Tensor:
     """The gradient, with only positive signals passing each active ReLU."""
     return _with_rectified_signal(probe, only_active=True)
 
 
-@method("deconvnet")
+@method("deconvnet", paper="Zeiler and Fergus 2014")
 def deconvnet(probe: Probe) -> Tensor:
     """The gradient, with only positive signals passing each ReLU, active or not."""
     return _with_rectified_signal(probe, only_active=False)

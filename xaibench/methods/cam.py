@@ -21,13 +21,13 @@ LayerNames = Annotated[
 ]
 
 
-@method("gradcam")
+@method("gradcam", paper="Selvaraju et al. 2017")
 def gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Grad-CAM: a layer's channels, weighted by their mean gradient, summed and clipped at 0."""
     return probe.unpadded(partial(_mean_map, layers=[cam_layer(probe, layer)], chosen=bool(layer)))
 
 
-@method("gradcam_avg")
+@method("gradcam_avg", paper="Pope et al. 2019")
 def gradcam_avg(probe: Probe, *, layers: LayerNames = None) -> Tensor:
     """The mean of Grad-CAM over layers: by default, the last of each resolution, or one per block."""
     names = [cam_layer(probe, name) for name in layers or probe.anatomy.grids.stages or [None]]  # type: ignore[list-item]
@@ -35,7 +35,7 @@ def gradcam_avg(probe: Probe, *, layers: LayerNames = None) -> Tensor:
     return probe.unpadded(partial(_mean_map, layers=names, chosen=bool(layers)))
 
 
-@method("cam")
+@method("cam", paper="Zhou et al. 2016")
 def cam(probe: Probe) -> Tensor:
     """The last feature map, weighted by the classifier, for models that end in average pooling + linear."""
     layer = cam_layer(probe, None)

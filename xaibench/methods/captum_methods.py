@@ -111,19 +111,19 @@ def _grid_module(probe: Probe, name: str | None, hooks: ExitStack) -> nn.Module:
     return transposed
 
 
-@method("captum_ig", promise=NEARLY_COMPLETE)
+@method("captum_ig", paper="Sundararajan et al. 2017", promise=NEARLY_COMPLETE)
 def captum_ig(probe: Probe, *, steps: Count = 32) -> Tensor:
     """Captum's IntegratedGradients."""
     return probe.per_chunk(lambda part: attribute(part, "IntegratedGradients", n_steps=steps))
 
 
-@method("captum_saliency")
+@method("captum_saliency", paper="Simonyan et al. 2013")
 def captum_saliency(probe: Probe) -> Tensor:
     """Captum's Saliency."""
     return probe.per_chunk(lambda part: attribute(part, "Saliency"))
 
 
-@method("captum_gradient_shap", promise=NEARLY_COMPLETE)
+@method("captum_gradient_shap", paper="Erion et al. 2021", promise=NEARLY_COMPLETE)
 def captum_gradient_shap(probe: Probe, *, samples: Count = 32) -> Tensor:
     """Captum's GradientShap, against the baseline."""
 
@@ -138,7 +138,7 @@ def captum_gradient_shap(probe: Probe, *, samples: Count = 32) -> Tensor:
     return probe.per_sample(explain)
 
 
-@method("captum_guided_backprop")
+@method("captum_guided_backprop", paper="Springenberg et al. 2014")
 def captum_guided_backprop(probe: Probe) -> Tensor:
     """Captum's GuidedBackprop, for models whose ReLUs are all `nn.ReLU` modules."""
     if not probe.anatomy.relu_calls:
@@ -148,19 +148,19 @@ def captum_guided_backprop(probe: Probe) -> Tensor:
     return probe.per_chunk(lambda part: attribute(part, "GuidedBackprop"))
 
 
-@method("captum_gradcam")
+@method("captum_gradcam", paper="Selvaraju et al. 2017")
 def captum_gradcam(probe: Probe, *, layer: LayerName = None) -> Tensor:
     """Captum's LayerGradCam, on the same layer as `gradcam`."""
     return probe.unpadded(lambda part: attribute(part, "LayerGradCam", layer, relu_attributions=True))
 
 
-@method("captum_ablation", perturbs=True)
+@method("captum_ablation", paper="Zeiler and Fergus 2014", perturbs=True)
 def captum_ablation(probe: Probe) -> Tensor:
     """Captum's FeatureAblation."""
     return probe.per_sample(lambda one: attribute(one, "FeatureAblation")[0])
 
 
-@method("captum_deeplift", promise=COMPLETE)
+@method("captum_deeplift", paper="Shrikumar et al. 2017", promise=COMPLETE)
 def captum_deeplift(probe: Probe) -> Tensor:
     """Captum's DeepLift, which sees only the activations that are modules of a few types."""
     try:
@@ -171,7 +171,7 @@ def captum_deeplift(probe: Probe) -> Tensor:
         raise NotApplicable("Captum's DeepLift cannot handle an activation module that runs twice") from error
 
 
-@method("captum_lrp", promise=CONSERVED)
+@method("captum_lrp", paper="Bach et al. 2015", promise=CONSERVED)
 def captum_lrp(probe: Probe) -> Tensor:
     """Captum's LRP, with its default epsilon rule. It goes wrong at skip connections."""
     from captum.attr._utils.lrp_rules import EpsilonRule

@@ -25,7 +25,7 @@ def true_map(probe: Probe, *, noise: Annotated[float, Interval(ge=0, le=1)] = 0.
     return (1 - noise) * marked_features(probe)[0] + noise * normal
 
 
-@method("edges")
+@method("edges", paper="Adebayo et al. 2018")
 def edges(probe: Probe) -> Tensor:
     """The control for pictures: the Sobel edge strength of the channels' mean."""
     if probe.x.ndim != 4 or probe.batch.modality.channel_dim != 1:

@@ -17,7 +17,7 @@ RIDGE = 1e-4  # keeps the correlations of two equal columns invertible
 ROWS_AT_ONCE = 8192
 
 
-@method("conditional_shap")
+@method("conditional_shap", paper="Aas et al. 2020")
 def conditional_shap(probe: Probe, background: Tensor, *, subsets: Count = 512, draws: Count = 32) -> Tensor:
     """Shapley values in which absent columns are drawn given the present ones, by a Gaussian copula."""
     owners, count = probe.batch.features[0], probe.batch.width

@@ -44,7 +44,7 @@ class _Game:
         return changed, rewards.where(changed, 0), lead
 
 
-@method("erasure_search", perturbs=True, classless=True)
+@method("erasure_search", paper="Li et al. 2016", perturbs=True, classless=True)
 def erasure_search(probe: Probe, *, beam: Count = 4, gamma: Gamma = 0.01, longest: Count = 16) -> Tensor:
     """The fewest, most contiguous features whose removal changes the prediction, by beam search."""
 
@@ -63,7 +63,7 @@ def erasure_search(probe: Probe, *, beam: Count = 4, gamma: Gamma = 0.01, longes
     return _best_sets(probe, search, gamma, longest)
 
 
-@method("erasure_dqn", perturbs=True, classless=True)
+@method("erasure_dqn", paper="Li et al. 2016", perturbs=True, classless=True)
 def erasure_dqn(
     probe: Probe,
     *,

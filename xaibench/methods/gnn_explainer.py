@@ -13,7 +13,7 @@ from xaibench.core.seeds import seeded
 from xaibench.errors import NotApplicable
 
 
-@method("pyg_gnn_explainer")
+@method("pyg_gnn_explainer", paper="Ying et al. 2019")
 def pyg_gnn_explainer(
     probe: Probe, *, epochs: Count = 100, learning_rate: Annotated[float, Gt(0)] = 0.01
 ) -> Tensor:

@@ -18,25 +18,25 @@ MOST_IG_STEPS = 2048
 ROOT_WITHIN = 0.01  # of the logit
 
 
-@method("saliency")
+@method("saliency", paper="Simonyan et al. 2013")
 def saliency(probe: Probe) -> Tensor:
     """The absolute gradient."""
     return probe.gradient().abs()
 
 
-@method("positive_gradient")
+@method("positive_gradient", paper="Pope et al. 2019")
 def positive_gradient(probe: Probe) -> Tensor:
     """Pope et al.'s contrastive gradient: each feature's L2 norm of the gradient's positive part."""
     return probe.pool(probe.gradient().relu().square()).sqrt()
 
 
-@method("input_x_gradient")
+@method("input_x_gradient", paper="Shrikumar et al. 2016")
 def input_x_gradient(probe: Probe) -> Tensor:
     """The input times the gradient."""
     return probe.x * probe.gradient()
 
 
-@method("smoothgrad")
+@method("smoothgrad", paper="Smilkov et al. 2017")
 def smoothgrad(probe: Probe, *, samples: Count = 32, noise: Annotated[float, Ge(0)] = 0.15) -> Tensor:
     """The mean gradient under Gaussian noise, whose deviation is `noise` times the sample's range."""
 
@@ -52,7 +52,7 @@ def smoothgrad(probe: Probe, *, samples: Count = 32, noise: Annotated[float, Ge(
     return probe.per_sample(explain)
 
 
-@method("taylor")
+@method("taylor", paper="Bach et al. 2015")
 def taylor(probe: Probe, *, steps: Count = 30) -> Tensor:
     """(x - root) times the gradient at the root: a nearby point with a logit of 0, by Newton's method."""
 
@@ -70,7 +70,7 @@ def taylor(probe: Probe, *, steps: Count = 30) -> Tensor:
     return probe.per_sample(explain)
 
 
-@method("ig", promise=NEARLY_COMPLETE)
+@method("ig", paper="Sundararajan et al. 2017", promise=NEARLY_COMPLETE)
 def ig(
     probe: Probe,
     *,
@@ -104,7 +104,7 @@ def ig(
     return maps
 
 
-@method("expected_gradients", promise=NEARLY_COMPLETE)
+@method("expected_gradients", paper="Erion et al. 2021", promise=NEARLY_COMPLETE)
 def expected_gradients(probe: Probe, background: Tensor, *, samples: Count = 64) -> Tensor:
     """Integrated Gradients from the background samples, each draw at one point of one path."""
     # Whole rounds through the background, each in its own stratum of the path, keep the estimate steady.

@@ -24,7 +24,7 @@ STARTS = 6
 FLOOR = 0.1  # of the state's typical deviation
 
 
-@method("word_information", classless=True)
+@method("word_information", paper="Guan et al. 2019", classless=True)
 def word_information(
     probe: Probe,
     background: Tensor,

@@ -11,7 +11,7 @@ from xaibench.core.probe import Probe
 from xaibench.core.registry import method
 
 
-@method("lime", perturbs=True)
+@method("lime", paper="Ribeiro et al. 2016", perturbs=True)
 def lime(
     probe: Probe, *, samples: Annotated[int, Ge(2)] = 1000, kernel_width: Annotated[float, Gt(0)] = 0.25
 ) -> Tensor:

@@ -43,7 +43,7 @@ def _check_rules(specs: Sequence[RuleSpec], layers: Mapping[str, list[nn.Module]
             raise InputError(f"the rule {spec['rule']} has no parameter {name!r}")
 
 
-@method("lrp", promise=CONSERVED, follows_rules=True)
+@method("lrp", paper="Bach et al. 2015", promise=CONSERVED, follows_rules=True)
 def lrp(
     probe: Probe,
     *,
@@ -60,13 +60,13 @@ def lrp(
     return _propagate(probe, prepare_lrp(probe, composite, rules), low, high)
 
 
-@method("excitation_backprop", promise=EXCITED, follows_rules=True)
+@method("excitation_backprop", paper="Zhang et al. 2018", promise=EXCITED, follows_rules=True)
 def excitation_backprop(probe: Probe) -> Tensor:
     """The probability of reaching each input by positive contributions: z+ without biases, from 1."""
     return _propagate(probe, _prepare_excitation(probe))
 
 
-@method("contrastive_eb", follows_rules=True)
+@method("contrastive_eb", paper="Zhang et al. 2018", follows_rules=True)
 def contrastive_eb(probe: Probe) -> Tensor:
     """Excitation backprop, less that of the classifier with negated weights, clipped at 0."""
     difference = _propagate(probe, _prepare_excitation(probe), contrast=True)

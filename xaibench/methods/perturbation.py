@@ -11,7 +11,7 @@ from xaibench.core.probe import Probe
 from xaibench.core.registry import method
 
 
-@method("occlusion", perturbs=True)
+@method("occlusion", paper="Zeiler and Fergus 2014", perturbs=True)
 def occlusion(probe: Probe) -> Tensor:
     """The drop of the logit when one feature is removed."""
     features = torch.arange(probe.batch.width, device=probe.x.device)
@@ -21,7 +21,7 @@ def occlusion(probe: Probe) -> Tensor:
     return logits[:, :1] - logits[:, 1:]
 
 
-@method("rise", perturbs=True)
+@method("rise", paper="Petsiuk et al. 2018", perturbs=True)
 def rise(
     probe: Probe, *, samples: Count = 1000, keep: Annotated[float, Interval(gt=0, lt=1)] = 0.5
 ) -> Tensor:

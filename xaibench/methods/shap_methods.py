@@ -16,7 +16,7 @@ from xaibench.core.seeds import seeded
 from xaibench.errors import NotApplicable
 
 
-@method("shap_kernel", perturbs=True, promise=COMPLETE)
+@method("shap_kernel", paper="Lundberg and Lee 2017", perturbs=True, promise=COMPLETE)
 def shap_kernel(probe: Probe, *, samples: Count | None = None) -> Tensor:
     """KernelSHAP: Shapley values by weighted regression on coalitions; 2 x features + 2048 by default."""
     import shap
@@ -37,7 +37,7 @@ def shap_kernel(probe: Probe, *, samples: Count | None = None) -> Tensor:
     return probe.per_sample(explain)
 
 
-@method("shap_partition", perturbs=True, promise=COMPLETE)
+@method("shap_partition", paper="Owen 1977", perturbs=True, promise=COMPLETE)
 def shap_partition(probe: Probe, *, samples: Annotated[int, Ge(4)] = 500) -> Tensor:
     """PartitionSHAP: Owen values on a hierarchy that joins neighbouring features first."""
     import shap
@@ -58,7 +58,7 @@ def shap_partition(probe: Probe, *, samples: Annotated[int, Ge(4)] = 500) -> Ten
     return probe.per_sample(explain)
 
 
-@method("shap_gradient", promise=NEARLY_COMPLETE)
+@method("shap_gradient", paper="Erion et al. 2021", promise=NEARLY_COMPLETE)
 def shap_gradient(probe: Probe, *, samples: Count = 32) -> Tensor:
     """shap's GradientExplainer: expected gradients, with the baseline as the background."""
     import shap

@@ -13,13 +13,13 @@ from xaibench.core.seeds import derive_seed
 from xaibench.core.shapley import exact_shapley, from_orders, within_budget
 
 
-@method("shapley_exact", perturbs=True, promise=COMPLETE)
+@method("shapley_exact", paper="Shapley 1953", perturbs=True, promise=COMPLETE)
 def shapley_exact(probe: Probe) -> Tensor:
     """Shapley values from all subsets, for up to 14 features."""
     return exact_shapley(probe)
 
 
-@method("shapley_sampling", perturbs=True, promise=COMPLETE)
+@method("shapley_sampling", paper="Castro et al. 2009", perturbs=True, promise=COMPLETE)
 def shapley_sampling(probe: Probe, *, orders: Count = 16) -> Tensor:
     """Each feature's mean gain as features are added in random orders, and in their reverses."""
     scores, chunk = probe.x.new_zeros(len(probe), probe.batch.width), probe.engine.chunk
@@ -32,7 +32,7 @@ def shapley_sampling(probe: Probe, *, orders: Count = 16) -> Tensor:
     return scores
 
 
-@method("shapley_regression")
+@method("shapley_regression", paper="Lipovetsky and Conklin 2001")
 def shapley_regression(probe: Probe, *, fits: Count = 256) -> Tensor:
     """Shapley values of models that are trained again on subsets of the columns: all, or about `fits`."""
     rows = torch.arange(len(probe), device=probe.x.device)

@@ -21,7 +21,7 @@ MOST_SUBSETS = 4096
 ROUNDING = 1e-4
 
 
-@method("shap_tree", promise=COMPLETE)
+@method("shap_tree", paper="Lundberg et al. 2020", promise=COMPLETE)
 def shap_tree(probe: Probe) -> Tensor:
     """shap's TreeExplainer: exact interventional Shapley values of a tree ensemble, against the baseline."""
     trees, maps = _trees(probe), np.zeros(probe.x.shape)
@@ -46,7 +46,7 @@ def shap_tree(probe: Probe) -> Tensor:
     return torch.from_numpy(maps)
 
 
-@method("generalized_ig", promise=COMPLETE)
+@method("generalized_ig", paper="Merrill et al. 2019", promise=COMPLETE)
 def generalized_ig(probe: Probe) -> Tensor:
     """IG for trees: each jump of the output on the straight path goes to the feature that crosses a split."""
     trees = _trees(probe)

@@ -18,6 +18,7 @@ CONSTANT = "the scores or the drops do not vary"
 
 @metric(
     "faithfulness_correlation",
+    paper="Bhatt et al. 2020",
     columns={
         "faithfulness_correlation": Column(
             "higher", "Correlation of random subsets' scores with their drops."
@@ -33,6 +34,7 @@ def faithfulness_correlation(
 
 @metric(
     "infidelity",
+    paper="Yeh et al. 2019",
     columns={
         "infidelity": Column("lower", "Squared error of the best-scaled scores as predictions of drops.")
     },
@@ -47,6 +49,7 @@ def infidelity(probe: Probe, scores: Tensor, *, subsets: Several = 32, share: Sh
 
 @metric(
     "monotonicity",
+    paper="Nguyen et al. 2020",
     columns={"monotonicity": Column("higher", "Rank correlation of the scores with single features' drops.")},
 )
 def monotonicity(probe: Probe, scores: Tensor, *, most: Several = 64) -> Measure:
@@ -59,6 +62,7 @@ def monotonicity(probe: Probe, scores: Tensor, *, most: Several = 64) -> Measure
 
 @metric(
     "completeness",
+    paper="Sundararajan et al. 2017",
     columns={
         "completeness": Column(
             "lower", "How far the scores' sum is from the logit's lead over the baseline's."

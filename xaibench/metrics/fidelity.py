@@ -12,6 +12,7 @@ from xaibench.metrics.order import places
 
 @metric(
     "fidelity",
+    paper="Petsiuk et al. 2018",
     columns={
         "fidelity": Column("higher", "Insertion minus deletion; 0 for a random ranking."),
         "deletion": Column("lower", "Mean probability as the top features are removed.", headline=False),

@@ -25,6 +25,7 @@ def salient_sets(probe: Probe, scores: Tensor, explain: Explain) -> tuple[Tensor
 
 @metric(
     "occlusion_fidelity",
+    paper="Pope et al. 2019",
     columns={
         "occlusion_fidelity": Column("higher", "Accuracy lost when the salient features are removed."),
         "occluded_share": Column(None, "Share of the features that this removes."),
@@ -57,6 +58,7 @@ def occlusion_fidelity(
 
 @metric(
     "contrastivity",
+    paper="Pope et al. 2019",
     columns={"contrastivity": Column("higher", "Share of salient features that belong to one class only.")},
 )
 def contrastivity(probe: Probe, scores: Tensor, explain: Explain) -> Measure:
@@ -67,6 +69,7 @@ def contrastivity(probe: Probe, scores: Tensor, explain: Explain) -> Measure:
 
 @metric(
     "sparsity",
+    paper="Pope et al. 2019",
     columns={
         "sparsity": Column("higher", "Share of the features that are salient for neither class."),
         "gini": Column("higher", "Gini index of the absolute scores.", headline=False),
@@ -86,7 +89,11 @@ def sparsity(probe: Probe, scores: Tensor, explain: Explain) -> dict[str, Measur
     }
 
 
-@metric("complexity", columns={"complexity": Column("lower", "Entropy of the absolute scores, in nats.")})
+@metric(
+    "complexity",
+    paper="Bhatt et al. 2020",
+    columns={"complexity": Column("lower", "Entropy of the absolute scores, in nats.")},
+)
 def complexity(probe: Probe, scores: Tensor) -> Measure:
     """The entropy of the absolute scores: 0 if one feature has all, and log(features) if all are equal."""
     return Measure(entropy(scores.abs()), "every score is 0")

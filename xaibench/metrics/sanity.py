@@ -13,7 +13,7 @@ MEANING = "Similarity to the maps of randomised models. Noise passes too, so it 
 BINS = 100
 
 
-@metric("sanity", columns={"sanity": Column("lower", MEANING, passes_below=0.5)})
+@metric("sanity", paper="Adebayo et al. 2018", columns={"sanity": Column("lower", MEANING, passes_below=0.5)})
 def sanity(probe: Probe, scores: Tensor, explain: Explain, *, stages: Count = 4) -> Measure:
     """Mean |Spearman| with the original map while layers are re-initialised, from the last one to all."""
     layers = probe.anatomy.layers[::-1]
@@ -25,6 +25,7 @@ def sanity(probe: Probe, scores: Tensor, explain: Explain, *, stages: Count = 4)
 
 @metric(
     "label_sanity",
+    paper="Adebayo et al. 2018",
     columns={
         "label_sanity": Column(
             "lower", "Similarity to the map of a model of shuffled labels.", passes_below=0.5
@@ -39,6 +40,7 @@ def label_sanity(probe: Probe, scores: Tensor, explain: Explain) -> Measure:
 
 @metric(
     "efficient_sanity",
+    paper="Hedström et al. 2023",
     columns={
         "efficient_sanity": Column("higher", "Relative rise of the map's entropy in a randomised model.")
     },

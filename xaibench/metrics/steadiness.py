@@ -15,7 +15,7 @@ from xaibench.core.registry import metric
 MEANING = "The largest relative change of the scores under slight noise. A constant map wins it."
 
 
-@metric("max_sensitivity", columns={"max_sensitivity": Column("lower", MEANING)})
+@metric("max_sensitivity", paper="Yeh et al. 2019", columns={"max_sensitivity": Column("lower", MEANING)})
 def max_sensitivity(
     probe: Probe,
     scores: Tensor,

@@ -16,6 +16,7 @@ SHARES = [0.01, 0.05, 0.1, 0.2, 0.5]
 
 @metric(
     "comprehensiveness",
+    paper="DeYoung et al. 2020",
     columns={"comprehensiveness": Column("higher", "Probability lost when the top features are removed.")},
 )
 def comprehensiveness(probe: Probe, scores: Tensor, *, shares: Shares = SHARES) -> Tensor:
@@ -25,6 +26,7 @@ def comprehensiveness(probe: Probe, scores: Tensor, *, shares: Shares = SHARES) 
 
 @metric(
     "sufficiency",
+    paper="DeYoung et al. 2020",
     columns={"sufficiency": Column("lower", "Probability lost when only the top features remain.")},
 )
 def sufficiency(probe: Probe, scores: Tensor, *, shares: Shares = SHARES) -> Tensor:

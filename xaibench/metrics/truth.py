@@ -13,6 +13,7 @@ from xaibench.metrics.order import places
 
 @metric(
     "auprc",
+    paper="DeYoung et al. 2020",
     columns={
         "auprc": Column(
             "higher",
@@ -50,6 +51,7 @@ def auroc(probe: Probe, scores: Tensor) -> Measure:
 
 @metric(
     "pointing_game",
+    paper="Zhang et al. 2018",
     columns={
         "pointing_game": Column("higher", "How often the top feature is a marked one.", role="truth"),
         "marked_share": Column(None, "Share of the features that are marked: the chance of pointing at one."),
@@ -67,6 +69,7 @@ def pointing_game(probe: Probe, scores: Tensor) -> dict[str, Measure]:
 
 @metric(
     "mass_accuracy",
+    paper="Arras et al. 2021",
     columns={
         "mass_accuracy": Column("higher", "Share of the absolute scores on marked features.", role="truth")
     },
@@ -79,6 +82,7 @@ def mass_accuracy(probe: Probe, scores: Tensor) -> Measure:
 
 @metric(
     "rank_accuracy",
+    paper="Arras et al. 2021",
     columns={
         "rank_accuracy": Column("higher", "Share of the marked features that rank first.", role="truth")
     },

@@ -146,7 +146,8 @@ def _label_column(frame: "pd.DataFrame", required: bool) -> str | None:
     """In a table, a label taken for a feature would give the answer away, so only its name may tell."""
     if named := next(filter(None, (find_column(frame, name, False) for name in LABEL_NAMES)), None):
         return named
-    few = [name for name in frame if 2 <= frame[name].nunique() <= MOST_CLASSES and plain(name) != "split"]
+    most = min(MOST_CLASSES, len(frame) - 1)  # a label repeats, unlike an id
+    few = [name for name in frame if 2 <= frame[name].nunique() <= most and plain(name) != "split"]
     if required or len(few) > 1:
         names = ", ".join(map(str, frame.columns if required else few))
         raise InputError(f"which column holds the labels? Pass --label-column with one of: {names}")
