@@ -151,6 +151,16 @@ def test_label_sanity_trains_again_on_shuffled_labels(tmp_path):
     assert "that xaibench trains" in min(statuses(given, "saliency", "label_sanity"))
 
 
+def test_label_sanity_fits_trees_again_and_reaches_methods_that_train(tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "{datasets: [{name: known_terms, size: 300}], models: [{name: gbm, trees: 20}], samples: 12, "
+        "methods: [shap_tree, shapley_exact, {name: shapley_regression, fits: 20}]}"
+    )
+    result = xaibench.run("s.yaml", metrics=["label_sanity"], track=False)
+    for method in ("shap_tree", "shapley_exact", "shapley_regression"):  # on the true labels, each gives 1
+        assert np.mean(values(result, method, "label_sanity")) < 0.6
+
+
 def test_label_sanity_of_a_built_in_text_model(tmp_path):
     save_rows(tmp_path / "reviews.csv", reviews())
     suite = (

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import torch
@@ -59,9 +59,7 @@ class Model:
         self.train_on_shuffled_labels: Callable[[], nn.Module] | None = None
         self.trees: Callable[[], Trees] | None = None
         self.learn: Callable[[Tensor, Tensor], nn.Module] | None = None  # a new module, from x and targets
-        self.lessons: Callable[[], tuple[Batch, Tensor]] | None = (
-            None  # its training samples and their targets
-        )
+        self.lessons: Callable[[], tuple[Batch, Tensor]] | None = None  # training samples and targets
 
     @property
     def regression(self) -> bool:
@@ -114,15 +112,26 @@ class Model:
             self._twins[len(layers), seed] = self.twin(module)
         return self._twins[len(layers), seed]
 
-    def mislabelled(self) -> Self:
-        """A copy with the weights that training gives on shuffled labels."""
+    def mislabelled(self, seed: int) -> Self:
+        """A copy with what training gives on shuffled labels."""
         if self.train_on_shuffled_labels is None:
             raise NotApplicable("it needs a model that xaibench trains, to train it again on shuffled labels")
         if "mislabelled" not in self._twins:
-            module = _copy(self.module)
-            module.model.load_state_dict(self.train_on_shuffled_labels().state_dict())
-            self._twins["mislabelled"] = self.twin(module)
+            other = self.twin(_copy(self.module))
+            other.lessons = cache(partial(self._shuffled_lessons, seed))  # for methods that train
+            if self.trees:  # an estimator, which has no weights to load
+                estimator: Any = other.retrained(torch.tensor(True), seed).model
+                other.module.model, other.trees = estimator, estimator.trees
+            else:
+                other.module.model.load_state_dict(self.train_on_shuffled_labels().state_dict())
+            self._twins["mislabelled"] = other
         return self._twins["mislabelled"]
+
+    def _shuffled_lessons(self, seed: int) -> tuple[Batch, Tensor]:
+        assert self.lessons
+        batch, targets = self.lessons()
+        with seeded(derive_seed(seed, "shuffled labels")):
+            return batch, targets[torch.randperm(len(targets), device="cpu")]
 
     def retrained(self, keep: Tensor, seed: int) -> Logits:
         """A new module, trained with the baseline in place of the features that `keep` lacks."""
@@ -133,7 +142,9 @@ class Model:
         batch, targets = self.lessons()
         rows = torch.arange(len(batch), device=self.device)
         with seeded(derive_seed(seed, "training")):
-            learned = self.learn(batch.mask(rows, keep.to(self.device).expand(len(batch), -1)), targets)
+            learned = self.learn(
+                batch.mask(rows, keep.to(self.device).expand(len(batch), batch.width)), targets
+            )
         module = Logits(learned, self.module.feed, self.module.scale).eval().requires_grad_(False)
         module.to(self.device, self.dtype).recognise(batch.x[:1], {})
         return module

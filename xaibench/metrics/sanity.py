@@ -34,7 +34,7 @@ def sanity(probe: Probe, scores: Tensor, explain: Explain, *, stages: Count = 4)
 )
 def label_sanity(probe: Probe, scores: Tensor, explain: Explain) -> Measure:
     """|Spearman| with the map of the same architecture, trained on shuffled labels."""
-    other = explain(probe.afresh(probe.model.mislabelled()))
+    other = explain(probe.afresh(probe.model.mislabelled(probe.seed)))
     return Measure(spearman(scores, other, probe.batch.present).abs(), "one of the two maps is constant")
 
 

@@ -174,7 +174,12 @@ def shuffled(training: TrainingSet) -> TrainingSet:
     labels = [sample.label for sample in training.samples]
     random.Random(derive_seed(training.seed, "shuffled labels")).shuffle(labels)
     samples = [replace(sample, label=label) for sample, label in zip(training.samples, labels, strict=True)]
-    return replace(training, samples=samples, cache=training.cache / "shuffled")
+    return replace(
+        training,
+        samples=samples,
+        cache=training.cache / "shuffled",
+        say=lambda text: training.say(f"With shuffled labels: {text}"),
+    )
 
 
 def _readable(
