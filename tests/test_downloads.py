@@ -15,7 +15,7 @@ import torchvision
 from tests.conftest import edit
 from xaibench import InputError
 from xaibench.core.data import TrainingSet
-from xaibench.harness.planning.loaders import load_classifier
+from xaibench.harness.settings.models import load_classifier
 from xaibench.harness.settings.plugins import plugin_scope
 from xaibench.harness.settings.suite import load_suite
 from xaibench.modalities.download import locate

@@ -89,7 +89,7 @@ def test_a_chemist_finds_the_group_that_decides(follow):
     _, ran, analysed = follow("own_molecules", 4)
     assert "Best on fidelity" in ran and "random_drop" in analysed
     fragments = pd.read_csv("results/analyses/substructures.csv")
-    strongest = fragments.loc[(fragments["drop"] - fragments["random_drop"]).idxmax()]
+    strongest = fragments[fragments["relied_on"]].iloc[0]
     assert "[N+]" in strongest["fragment"] and strongest["positive_share"] == 1
 
 

@@ -88,7 +88,10 @@ def test_a_suite_trains_once_finds_the_truth_and_lists_what_is_left_out(assay, c
 
     status, output = command("run", assay)
     assert status == 0 and "Training gcn" in output and "AUC 1.000" in output
-    assert "Left out 145: RDKit rejects it" in output and "7 samples (146, 147, 148, 149, 150, …)" in output
+    assert (
+        "Left out sample 145: RDKit rejects it" in output
+        and "7 samples (146, 147, 148, 149, 150, …)" in output
+    )
     result = xaibench.Result.load("results/assay")
     (facts,), report = result.manifest["boards"], Path("results/assay/report.html").read_text()
     assert list(facts["left_out"]) == list(map(str, range(145, 153)))
@@ -245,6 +248,7 @@ def test_a_fragment_s_drop_is_the_model_s_own_answer_without_its_atoms():
     left = torch.tensor([1.0, 0, -1]).sigmoid()  # with two, one and no oxygen
     assert table["drop"].to_dict() == pytest.approx({2: 0, 3: float(left[0] - left[2])}, abs=1e-6)
     assert 0 < table["random_drop"][2] < table["random_drop"][3] < table["drop"][3]
+    assert not table["relied_on"].any()  # one molecule shows nothing
 
 
 @pytest.mark.parametrize(

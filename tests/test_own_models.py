@@ -1,18 +1,23 @@
 """A model from its class, checkpoint and preprocessing, and the suite that `xaibench init` writes."""
 
+import argparse
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
 from ruamel.yaml import YAML
 from safetensors.torch import save_file
-from torchvision import transforms
+from torch.utils.data import DataLoader, Subset
+from torchvision import datasets, transforms
 
 import xaibench
 from tests.conftest import edit
 from tests.networks import residual, values
+from tests.test_downloads import Payload
+from tests.texts import text_model
 
 NET = """\
 from __future__ import annotations
@@ -67,9 +72,19 @@ def test_checkpoints_load_as_training_loops_save_them_and_edits_are_seen(suite, 
     assert run(suite).manifest["suite"]["models"][0]["preprocess"] == "net.py:shrink"
     wrapped = {f"module._orig_mod.{name}": value for name, value in state.items()}
     optimiser = torch.optim.Adam(net.parameters()).state_dict()
-    for saved in (wrapped, {"state_dict": wrapped, "optimizer": optimiser, "loss": torch.tensor(0.1)}):
+    others = {
+        "args": argparse.Namespace(out=Path()),
+        "best": np.float64(0.9),
+        "log": np.ones(3),
+        "trap": Payload(),
+    }
+    for saved in (
+        wrapped,
+        {"state_dict": wrapped, "optimizer": optimiser, "loss": torch.tensor(0.1)} | others,
+    ):
         torch.save(saved, file)
         assert run(suite).manifest["boards"][0]["computed"] == []
+    assert not Path("ran").exists()
     torch.save({name: 2 * value for name, value in state.items()}, file)
     assert run(suite).manifest["boards"][0]["computed"]
     save_file(state, suite.parent / "net.safetensors")
@@ -155,3 +170,104 @@ def test_a_suite_file_stands_for_its_model_and_data(suite, net, command):
     assert command("explain", suite, suite.parent / "photos/cat/0.png", "--methods", "lrp")[0] == 0
     assert Image.open("two.png").height == 2 * Image.open("explanation.png").height
     assert "give no others" in command("explain", suite, "--dataset", "photos")[1]
+
+
+BRIGHT = """\
+from torch import nn
+
+
+class Bright(nn.Sequential):
+    def __init__(self, side):
+        super().__init__(nn.Flatten(), nn.Linear(3 * side * side, 1))
+"""
+
+
+@pytest.fixture
+def bright():
+    """One logit, which is positive for "bright", though that is the first label in the alphabet."""
+    Path("bright.py").write_text(BRIGHT)
+    exec(BRIGHT, names := {})
+    net = names["Bright"](4).requires_grad_(False)
+    net[1].weight.fill_(1), net[1].bias.fill_(-24)
+    torch.save(net.state_dict(), "bright.pt")
+    for label, least in {"bright": 200, "dark": 0}.items():
+        Path("images", label).mkdir(parents=True)
+        for at in range(12):
+            Image.new("RGB", (4, 4), (least + at,) * 3).save(f"images/{label}/{at}.png")
+    return net
+
+
+def test_the_model_s_answers_refute_a_wrong_order_of_classes(bright, command):
+    words = ["images", "--checkpoint", "bright.pt", "--preprocess", "{resize: [4, 4], mean: 0}"]
+    assert "'{name: bright.py:Bright, width: 64}'" in command("init", "bright.py:Bright", *words)[1]
+    _, written = command("init", "{name: bright.py:Bright, side: 4}", *words)
+    assert "classes: [dark, bright]  # a guess" in written
+    assert run("suite.yaml").manifest["boards"][0]["accuracy"] == 1
+    edit(Path("suite.yaml"), "classes:", "# classes:")
+    with pytest.raises(xaibench.InputError, match=r"0 of 24 samples, and on 24 with `classes: \['dark', 'br"):
+        run("suite.yaml")
+
+    torch.save({"model": bright.state_dict(), "class_to_idx": {"bright": 1, "dark": 0}}, "bright.pt")
+    assert run("suite.yaml").manifest["boards"][0]["accuracy"] == 1
+    torch.save({name: -value for name, value in bright.state_dict().items()}, "bright.pt")
+    result = run("suite.yaml")
+    assert result.manifest["boards"][0]["accuracy"] == 1 and "in order: bright, dark" in result.to_markdown()
+
+
+def test_init_tries_the_suite_that_it_writes(bright, command):
+    status, output = command(
+        "init", "{name: bright.py:Bright, side: 5}", "images", "--checkpoint", "bright.pt"
+    )
+    assert status == 2 and "size mismatch" in output and "suite.yaml is written" in output
+
+
+def test_compare_takes_a_data_set_and_a_classifier(bright):
+    folder = datasets.ImageFolder("images", transforms.ToTensor())
+    named = xaibench.Classifier(bright, transforms.ToTensor(), classes=["dark", "bright"])
+    x = torch.stack([image for image, _ in folder])
+    expected = xaibench.compare(bright, x, ["input_x_gradient"], ["fidelity"], labels=[1] * 12 + [0] * 12)
+    for given in (folder, DataLoader(Subset(folder, range(24)), 5, shuffle=True)):
+        result = xaibench.compare(named, given, ["input_x_gradient"], ["fidelity"])
+        assert result.scores.equals(expected.scores) and result.predictions.equals(expected.predictions)
+    with pytest.raises(xaibench.InputError, match="give the model its `classes`"):
+        xaibench.compare(bright, folder, ["saliency"])
+    with pytest.raises(xaibench.InputError, match="give it the model's transform"):
+        xaibench.compare(bright, datasets.ImageFolder("images"))
+
+
+def test_a_pipeline_and_labels_in_words_and_a_folder_without_its_tokenizer():
+    import transformers
+
+    (model, words), texts = text_model("bert"), pd.Series(["a good film", "a dull plot"], index=[7, 3])
+    model.config.id2label = {at: f"mood {at}" for at in range(model.config.num_labels)}
+    pipeline = transformers.pipeline(
+        "text-classification",
+        model,
+        tokenizer=transformers.PreTrainedTokenizerFast(tokenizer_object=words),
+        device="cpu",
+    )
+    labels = pd.Series([answer["label"].upper() for answer in pipeline(list(texts))], index=texts.index)
+    assert (
+        xaibench.compare(pipeline, texts, ["saliency"], labels=labels).manifest["boards"][0]["accuracy"] == 1
+    )
+    model.save_pretrained("bare")
+    with pytest.raises(xaibench.InputError, match="the tokenizer knows no words"):
+        xaibench.Explainer(model, "ig", tokenizer=transformers.AutoTokenizer.from_pretrained("bare"))(["a"])
+
+
+def test_a_method_in_another_library_s_form_is_told_about_the_probe():
+    with pytest.raises(xaibench.InputError, match="must take a `probe`"):
+        xaibench.method("mine")(lambda model, x, target: x)
+
+
+def test_nothing_is_bold_where_random_shares_the_first_rank():
+    x = torch.rand(12, 20) + 1
+    net = torch.nn.Linear(20, 2, bias=False).requires_grad_(False)
+    net.weight.zero_()[0, :10] = 0.2
+    right = x * net.weight[0]
+
+    def table(**maps):
+        return xaibench.score(net, x, maps).to_latex()
+
+    assert table(right=right, reversed=-right).count("textbf") == 1
+    assert "textbf" not in table(reversed=-right)

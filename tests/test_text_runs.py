@@ -104,7 +104,7 @@ def test_a_hugging_face_folder_runs_and_hostile_text_stays_text(project, command
     status, output = command("run", project)
     assert (
         status == 0
-        and "Left out 2: the text is empty" in output
+        and "Left out sample 2: the text is empty" in output
         and "1 of 2 samples were cut at 32" in output
     )
     status, output = command("explain", "hf:./model", HOSTILE, "--methods", "ig,edges")

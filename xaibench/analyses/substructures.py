@@ -13,6 +13,7 @@ from xaibench.analyses.result import Analysis
 from xaibench.analyses.study import Dataset, Model, open_study
 from xaibench.core.probe import Probe
 from xaibench.errors import InputError, NotApplicable, unknown
+from xaibench.harness.results.statistics import Paired
 from xaibench.harness.running.gallery import class_index
 from xaibench.harness.scoring.board import Board
 from xaibench.harness.scoring.evaluate import attribute
@@ -24,6 +25,7 @@ BARE = "B C N O P S F Cl Br I c n o s p"  # the atoms that SMILES writes without
 COLUMNS = ["fragment", "atoms", "explained", "positive", "negative", "explained_share", "positive_share"]
 DROPS = ["drop", "random_drop"]
 RANDOM_DRAWS = 8
+LEAST_LEAD = 0.01  # of probability
 Drops = dict[str, list[float]]
 """By fragment: how far the class's probability falls without its atoms, and without as many random ones."""
 Seen = tuple[Any, bool, Drops | None]
@@ -82,8 +84,8 @@ def substructures(
         if len(shown := table.head(top)):
             study.notes.append(
                 f"Removing a fragment lowers that class's probability by `drop`, and as many random atoms by "
-                f"`random_drop`. For {(shown['drop'] > shown['random_drop']).sum()} of these {len(shown)}, "
-                "the fragment matters more to the model."
+                f"`random_drop`. For {shown['relied_on'].sum()} of these {len(shown)}, the 95% interval of "
+                f"the difference lies above {LEAST_LEAD}: the model relies on the fragment."
             )
         elif explanations:
             study.notes.append(
@@ -143,7 +145,7 @@ def _written(piece: Any) -> str:
 def _look_at(probe: Probe, method: Choice, positive: int, threshold: float, radius: int) -> list[Seen]:
     molecules = [molecule_of(graph, None) for graph in probe.batch.sources or []]
     if None in molecules:
-        raise NotApplicable("it is no molecule whose atoms are the graph's nodes")
+        raise NotApplicable("it is no molecule: a graph needs `smiles`, with its nodes in that atom order")
     assert probe.batch.labels is not None
     labelled = probe.batch.labels == positive
     found: dict[int, Drops] = {}
@@ -177,7 +179,13 @@ def _drops(one: Probe, marked: dict[str, list[int]]) -> Drops:
 def _mean_drops(explanations: list[Drops]) -> pd.DataFrame:
     rows = [(fragment, *drops) for own in explanations for fragment, drops in own.items()]
     table = pd.DataFrame(rows, columns=["fragment", *DROPS]).astype(dict.fromkeys(DROPS, float))
-    return table.groupby("fragment").mean()
+    leads = (table["drop"] - table["random_drop"]).groupby(table["fragment"])
+    return table.groupby("fragment").mean().assign(relied_on=leads.agg(_is_clear).astype(bool))
+
+
+def _is_clear(leads: pd.Series) -> bool:
+    test = Paired.of(leads.to_numpy()[:, None], 0)
+    return len(leads) > 1 and bool(test.mean - test.margin() > LEAST_LEAD)
 
 
 def _ranked(explained: Counter[str], seen: Sequence[Seen], min_count: int) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import Any
 
 from xaibench.core.device import exact_arithmetic
 from xaibench.harness.arguments.caller import Caller, hashes
+from xaibench.harness.arguments.inputs import unpacked
 from xaibench.harness.arguments.stored import stored_maps
 from xaibench.harness.scoring.board import Board
 from xaibench.harness.settings.choice import Choice, Spec, choose_all, with_control
@@ -56,6 +57,8 @@ def _evaluate(
     from xaibench.harness.running.crew import OneProcess
     from xaibench.harness.running.sweep import Sweep
 
+    inputs, labels = unpacked(inputs)
+    given = {"labels": labels} | given
     chosen, caller = choose_all("metric", metrics, Place(("metrics",))), Caller.of(module, **given)
     settings, (board, example) = caller.settings, caller.board(inputs)
     methods = with_control(methods_for(board)) if settings["control"] else methods_for(board)

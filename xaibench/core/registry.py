@@ -136,6 +136,12 @@ def _register[F: Callable[..., Any]](kind: Kind, name: str, **traits: Any) -> Ca
         raise InputError(f'give the {kind} a name: @xaibench.{kind}("name")')
 
     def register(function: F) -> F:
+        first, *others = *inspect.signature(function).parameters.values(), None
+        if kind == "method" and first and first.name in ("model", "net") and others[0]:
+            raise InputError(
+                f"the method {name!r} must take a `probe` and then its settings: the model is probe.module, "
+                "the inputs are probe.x, and the classes are probe.target"
+            )
         earlier = REGISTRY.get((kind, name))
         if earlier and earlier.function.__module__ != function.__module__:
             if earlier.source or name == "random":

@@ -12,7 +12,7 @@ from xaibench.core.rows import Row
 from xaibench.errors import InputError, unknown
 from xaibench.kernels.engine import Precision
 from xaibench.modalities.content import is_graph
-from xaibench.modalities.encoder import Encoder
+from xaibench.modalities.encoder import PAIRING, Encoder
 from xaibench.modalities.graph.encoder import GraphEncoder
 from xaibench.modalities.graph.feed import reads_graphs
 from xaibench.modalities.hub import from_hugging_face
@@ -52,7 +52,7 @@ def encoder_for(
     if isinstance(sample.data, Text) and (reads_texts or not reads_graphs(classifier.module)):
         return TextEncoder(classifier, device, precision)
     if reads_texts:
-        raise InputError(f"the model reads texts, but the sample {sample.id} is no xaibench.Text")
+        raise InputError(f"the model reads texts, but the sample {sample.id} is no xaibench.Text. {PAIRING}")
     if isinstance(sample.data, Text) or is_graph(sample.data):
         return GraphEncoder(classifier, samples, device, precision)
     if isinstance(sample.data, Tensor):

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import torch
 from safetensors import SafetensorError
@@ -13,12 +14,20 @@ from torch import Tensor, nn
 from xaibench.errors import InputError
 
 
-def load_checkpoint(module: nn.Module, path: Path) -> None:
-    """All of the model's weights, and no others. Nothing in the file is run."""
+class _Skipped:
+    """Stands in for whatever else a training loop saved, such as its arguments or a NumPy number."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
+
+
+def load_checkpoint(module: nn.Module, path: Path) -> Any:
+    """All of the model's weights, and no others. Returns any class names that are saved beside them."""
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    safe = path.suffix.lower() == ".safetensors"
-    saved = load_file(path) if safe else torch.load(path, "cpu", weights_only=True)
+    if isinstance(saved := _read(path), _Skipped):
+        raise InputError(f"{path} holds more than weights: a whole model. Save its `state_dict()` instead")
     wanted = module.state_dict().keys()
     found = {name: _without_prefix(state, wanted) for name, state in _states(saved).items()}
     fitting = [name for name, state in found.items() if state.keys() & wanted]
@@ -35,6 +44,17 @@ def load_checkpoint(module: nn.Module, path: Path) -> None:
         raise InputError(
             f"{path} does not fit the model; check the parameters in its entry. {cause}"
         ) from error
+    names = saved.get("class_to_idx") or saved.get("classes")
+    return names if isinstance(names, dict | list) and all(isinstance(name, str) for name in names) else None
+
+
+def _read(path: Path) -> Any:
+    """Nothing that the file names is imported or run."""
+    if path.suffix.lower() == ".safetensors":
+        return load_file(path)
+    others = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
+    with torch.serialization.safe_globals([(_Skipped, name) for name in others]):
+        return torch.load(path, "cpu", weights_only=True)
 
 
 def is_bad_checkpoint(error: Exception) -> bool:

@@ -4,16 +4,32 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from xaibench.core.data import Label
 from xaibench.errors import InputError, unknown
 from xaibench.modalities.image.models import imagenet_classes
 from xaibench.modalities.records import composed
 
 HINT = "To run without labels, set `labels: false` on the data set"
+Answers = Callable[[], list[tuple[Label, int]]]
+"""Some samples' labels, each with the output that the model predicts."""
+
+
+class WrongOrder(InputError):
+    """The model's answers show that its outputs are not in the labels' alphabetical order."""
+
+    def __init__(self, message: str, classes: list[str]) -> None:
+        super().__init__(message)
+        self.classes = classes
 
 
 def class_indices(
-    labels: set[Label], names: Sequence[str] | None, outputs: int, say: Callable[[str], None] = print
+    labels: set[Label],
+    names: Sequence[str] | None,
+    outputs: int,
+    say: Callable[[str], None] = print,
+    answers: Answers = list,
 ) -> dict[Label, int]:
     """Each label's index among the outputs; empty if the labels have nothing to do with the model."""
     if all(isinstance(label, int) for label in labels):
@@ -33,8 +49,12 @@ def class_indices(
         if len(texts) < outputs or max(map(int, texts)) < outputs:
             return _in_range({text: int(text) for text in texts}, outputs)
     if names is None and len(texts) == outputs:  # the order in which ImageFolder numbered them for training
+        _check_order(texts, answers())
         order = ", ".join(texts[:5]) + "..." * (outputs > 5)
-        say(f"it has no class names, so its outputs are taken to be the labels in order: {order}")
+        say(
+            f"it has no class names, so its outputs are taken to be the labels in order: {order}. "
+            "For another order, set `classes`."
+        )
         return {text: index for index, text in enumerate(texts)}
     if not any(matches.values()):
         say(f"no label, such as {texts[0]!r}, is one of its classes, so it runs unlabelled.")
@@ -43,6 +63,27 @@ def class_indices(
     if match:
         raise InputError(f"the label {text!r} fits the classes {sorted(match)}; rename it. {HINT}")
     raise InputError(f"{unknown('class', text, known)} {HINT}")
+
+
+def _check_order(names: list[str], answers: list[tuple[Label, int]]) -> None:
+    """Refuses the order if another makes the model right on most samples, and far more often."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.stats import binom
+
+    counts = np.zeros((len(names), len(names)), int)  # by output and label
+    for label, output in answers:
+        counts[output, names.index(str(label))] += 1
+    best = linear_sum_assignment(counts + np.eye(len(names)) / 2, maximize=True)[1]
+    right, could = int(counts.trace()), int(counts[:, best].trace())
+    # A model that always gives one answer, or saw each class once, fits some order by luck.
+    informative = could - counts.sum(0).max() >= 4 and len(answers) >= 4 * counts.any(0).sum()
+    if informative and could >= 0.7 * len(answers) and binom.cdf(right, right + could, 0.5) < 0.01:
+        order = [names[at] for at in best]
+        raise WrongOrder(
+            f"the model has no class names. With its outputs in alphabetical order it is right on {right} of "
+            f"{len(answers)} samples, and on {could} with `classes: {order}`; give the model its `classes`",
+            order,
+        )
 
 
 def display_names(names: Sequence[str] | None, outputs: int) -> list[str] | None:

@@ -11,6 +11,8 @@ from xaibench.core.data import Label, Sample, TrainingSet
 from xaibench.core.model import Model
 from xaibench.core.seeds import derive_seed
 
+PAIRING = "In a suite, a model can list the `datasets` that it is for"
+
 
 class Encoder:
     """For samples that already are tensors. Other kinds of sample extend it."""

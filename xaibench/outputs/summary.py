@@ -13,7 +13,7 @@ from xaibench.harness.planning.selection import grouped
 from xaibench.harness.results.judgement import FEWEST_METHODS, relies_on_truth
 from xaibench.harness.results.ranking import best_first, outcome
 from xaibench.harness.results.result import Result
-from xaibench.harness.results.verdict import Verdict
+from xaibench.harness.results.verdict import Verdict, controls
 from xaibench.outputs.charts import Scale
 from xaibench.outputs.findings import findings
 from xaibench.outputs.numbers import number
@@ -98,7 +98,7 @@ def _summary(board: Result) -> Summary:
     failures = board.compact_scores[board.compact_scores["status"].str.startswith("failed")]
     for metric, part in table.groupby("metric", sort=False):
         failed = set(failures.loc[failures["metric"] == metric, "method"])
-        for method, figure in _figures(part, columns[metric], facts["samples"], failed):
+        for method, figure in _figures(part, columns[metric], facts["samples"], failed, controls(board)):
             rows[method][metric] = figure
     violated = board.compact_scores["status"].str.startswith(VIOLATED)
     flags = {method: flag for method, flag in zip(order["method"], order["flag"], strict=True) if flag}
@@ -173,10 +173,13 @@ def across_boards(result: Result) -> pd.DataFrame | None:
 
 
 def _figures(
-    rows: pd.DataFrame, column: Column, samples: int, failed: set[str]
+    rows: pd.DataFrame, column: Column, samples: int, failed: set[str], controls: dict[str, str]
 ) -> Iterator[tuple[str, Figure]]:
     """Of one column, by method."""
     separated, ends = rows["rank"].nunique() > 1, rows[["low", "high"]].stack()
+    leaders = rows.loc[rows["rank"] == 1, "method"]
+    if column.judges and "random" in map(controls.get, leaders):  # so none has shown anything
+        separated = False
     along = Scale(ends.min(), ends.max(), 0, 100)
     written = partial(number, extra=_extra_digits(rows))
     for row in rows.to_dict("records"):
@@ -197,7 +200,7 @@ def _figures(
                     row["mean"],
                     f"{written(row['low'])}…{written(row['high'])}" if spread else "",
                     " ".join(filter(None, standing)),
-                    bool(ranked and separated and row["rank"] == 1),
+                    bool(ranked and separated and row["rank"] == 1 and row["method"] not in controls),
                     [float(along(row[name])) for name in ("low", "mean", "high")] if spread else None,
                 ),
             )
@@ -215,6 +218,7 @@ def _extra_digits(rows: pd.DataFrame) -> int:
 
 def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
     remarks = [f"Left out {which}: {reason}" for which, reason in grouped(facts["left_out"])]
+    remarks += [f"About the model: {text.removesuffix('.')}" for text in facts.get("assumptions", [])]
     if check := facts["reliance"]:
         remarks.append(
             f"The model {'relies' if relies_on_truth(facts) else 'does not clearly rely'} on the marked "
@@ -232,11 +236,12 @@ def _remarks(facts: dict[str, Any], scores: pd.DataFrame) -> list[str]:
             else ""
         )
         remarks.append(f"{quality['repeats']} repeated samples were dropped{odd}")
+    scored = scores.groupby("metric")["sample"].nunique()
     methods = defaultdict(list)  # by what there is to say of them
     for (method, status), rows in scores[scores["status"] != "ok"].groupby(["method", "status"], sort=False):
         metrics = rows["metric"].unique()
         where = "all metrics" if len(metrics) == scores["metric"].nunique() else ", ".join(metrics)
-        share = f", {rows['sample'].nunique()} of {facts['samples']} samples" * (facts["samples"] > 1)
+        share = f", {rows['sample'].nunique()} of {scored[metrics].max()} samples" * (facts["samples"] > 1)
         methods[f"{share} ({where}): {status}"].append(method)
     everyone = scores["method"].nunique()
     return remarks + [

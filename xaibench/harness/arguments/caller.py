@@ -1,5 +1,6 @@
 """Makes a board of what a caller of the Python interface passes."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -8,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from xaibench.core.batch import Batch
-from xaibench.core.data import Classifier, Sample, Task, Text
+from xaibench.core.data import Classifier, Label, Sample, Task, Text
 from xaibench.core.device import choose_device
 from xaibench.core.digest import digest
 from xaibench.core.logits import Scale
@@ -25,11 +26,13 @@ from xaibench.harness.arguments.frames import (
     with_class_indices,
 )
 from xaibench.harness.arguments.inputs import (
+    as_classifier,
     as_graphs,
     as_samples,
     as_several,
     holds_graphs,
     holds_several,
+    holds_words,
     own_labels,
 )
 from xaibench.harness.arguments.tensors import (
@@ -44,6 +47,7 @@ from xaibench.harness.scoring.board import Board, by_size
 from xaibench.harness.scoring.evaluate import each_or_alone
 from xaibench.harness.settings.validation import Fields, Place, validate
 from xaibench.kernels.engine import Precision
+from xaibench.modalities.classes import class_indices
 from xaibench.modalities.encoder import Encoder
 from xaibench.modalities.graph.encoder import GraphEncoder
 from xaibench.modalities.graph.graphs import is_pyg
@@ -52,8 +56,9 @@ from xaibench.modalities.table.encoder import TableEncoder
 from xaibench.modalities.table.estimator import is_estimator
 from xaibench.modalities.text.encoder import TextEncoder
 
-HASHED_AT_ONCE = 256
+AT_ONCE = 256
 Reader = Callable[[Any, str], list[Sample]]
+OF_THE_MODEL = ("preprocess", "tokenizer", "task")
 SETTINGS: Fields = {
     **dict.fromkeys(["features", "baseline", "modality", "background", "tokenizer", "device"], (Any, None)),
     **dict.fromkeys(["target", "context", "labels", "background_labels", "preprocess"], (Any, None)),
@@ -74,7 +79,7 @@ def hashes(board: Board, example: Batch) -> dict[str, str]:
             rows
         )
 
-    groups = by_size(range(len(board.ids)), board.sizes, HASHED_AT_ONCE)
+    groups = by_size(range(len(board.ids)), board.sizes, AT_ONCE)
     # A sample that cannot be read has a status in place of its hashes.
     found = [own for rows in groups for own in each_or_alone(of, rows).values() if isinstance(own, tuple)]
     return {
@@ -89,6 +94,7 @@ class Caller:
     model: Model
     estimator: Any  # or a function, in place of the model
     settings: dict[str, Any]
+    given: Classifier  # the rest of what the caller says of the model
     encoder: Encoder | None = None
     _reference: Reference | None = None
     _graph_encoders: dict[frozenset[str], GraphEncoder] = field(default_factory=dict)
@@ -96,20 +102,26 @@ class Caller:
     @classmethod
     def of(cls, module: Any, **given: Any) -> "Caller":
         """The model is copied now. How to feed it is known only with the first inputs."""
-        settings = validate(given, SETTINGS, Place(), "argument")
+        settings, whole = validate(given, SETTINGS, Place(), "argument"), as_classifier(module)
+        settings |= {name: getattr(whole, name) for name in OF_THE_MODEL if settings[name] is None}
+        module = whole.module
         estimator = module if is_estimator(module) else None
         scale: Scale = "value" if settings["task"] == "regression" else "logit"
         device = choose_device(settings["device"])
         model = Model(
             module if estimator is None else nn.Identity(), device, settings["precision"], scale=scale
         )
-        return cls(model, estimator, settings)
+        return cls(model, estimator, settings, replace(whole, module=None))
 
     def board(self, inputs: Any, **changed: Any) -> tuple[Board, Batch]:
         """Also an example of its batches."""
         settings = self.settings | changed
         from_mean = str(settings["baseline"]) == "mean" and getattr(inputs, "ndim", None) == 2
-        if self.estimator is not None or settings["preprocess"] or from_mean:
+        if self.estimator is None and holds_words(settings["labels"]):
+            return self.board(inputs, **changed | {"labels": self._indices(inputs, settings)})
+        # Graphs have a preprocessing of their own, and a batch of images is past it.
+        prepares_rows = settings["preprocess"] and not holds_graphs(inputs) and getattr(inputs, "ndim", 2) < 3
+        if self.estimator is not None or prepares_rows or from_mean:
             settings = with_class_indices(settings, self.estimator)
             board, example = self._of_table(inputs, settings)
         elif holds_several(inputs):
@@ -132,6 +144,22 @@ class Caller:
         }
         return board, example
 
+    def _indices(self, inputs: Any, settings: dict[str, Any]) -> list[int] | None:
+        """Labels in words find their class as in a suite."""
+        words, (board, example) = list(settings["labels"]), self.board(inputs, labels=None)
+        if len(words) != len(board.ids) or not all(isinstance(word, str) for word in words):
+            raise InputError(f"labels must be one class for each of the {len(board.ids)} samples")
+
+        def answers() -> list[tuple[Label, int]]:
+            groups = by_size(range(len(words)), board.sizes, AT_ONCE)
+            found = (each_or_alone(lambda rows: board.probe(rows).target.tolist(), rows) for rows in groups)
+            return [(words[at], own) for part in found for at, own in part.items() if isinstance(own, int)]
+
+        outputs = self.model.prepare(example)[0].class_count
+        say = lambda text: warnings.warn(f"{self._name}: {text}", stacklevel=2)  # noqa: E731
+        known = class_indices(set(words), self._classifier.classes, outputs, say, answers)
+        return [known[word] for word in words] if known else None
+
     def _of_tensors(self, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
         if isinstance(inputs, list | tuple) and len({getattr(part, "shape", None) for part in inputs}) > 1:
             raise InputError(
@@ -142,7 +170,7 @@ class Caller:
         ):
             raise InputError(
                 "to explain texts, pass the model's tokenizer too: tokenizer=...; "
-                "for SMILES, pass xaibench.Molecule objects"
+                "for SMILES, pass xaibench.Molecule objects, and for image files, a tensor or an ImageFolder"
             )
         layout = {name: settings[name] for name in ("features", "baseline", "modality", "context", "labels")}
         layout["baseline"], others = (
@@ -219,9 +247,7 @@ class Caller:
     @property
     def _classifier(self) -> Classifier:
         module = self.model.module.model if self.estimator is None else self.estimator
-        return Classifier(
-            module, **{name: self.settings[name] for name in ("preprocess", "tokenizer", "task")}
-        )
+        return replace(self.given, module=module, **{name: self.settings[name] for name in OF_THE_MODEL})
 
     def _of_samples(self, read: Reader, inputs: Any, settings: dict[str, Any]) -> tuple[Board, Batch]:
         encoder = self.encoder

@@ -1,13 +1,15 @@
-"""Makes samples of the texts, graphs and groups of inputs that a caller of the Python interface passes."""
+"""Reads the forms in which a caller of the Python interface passes a model and its inputs."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, Subset
 
-from xaibench.core.data import Sample, Text
+from xaibench.core.data import Classifier, Sample, Text
 from xaibench.errors import InputError
 from xaibench.harness.arguments.tensors import as_tensor
 from xaibench.harness.settings.validation import Place
@@ -15,6 +17,47 @@ from xaibench.modalities.content import is_graph
 from xaibench.modalities.graph.collections import label_of
 from xaibench.modalities.graph.graphs import is_pyg
 from xaibench.modalities.joint.feed import Fixed
+
+MOST_BYTES = 2**31  # of a data set that is read into one tensor
+
+
+def as_classifier(model: Any) -> Classifier:
+    if type(model).__name__.endswith("ClassificationPipeline"):  # of Hugging Face
+        return Classifier(model.model, tokenizer=model.tokenizer)
+    return model if isinstance(model, Classifier) else Classifier(model)
+
+
+def holds_words(labels: Any) -> bool:
+    is_listed = isinstance(labels, list | tuple) or getattr(labels, "ndim", 0) == 1
+    return is_listed and not isinstance(labels, Tensor) and any(isinstance(label, str) for label in labels)
+
+
+def unpacked(inputs: Any) -> tuple[Any, list[Any] | None]:
+    """Of a PyTorch data set, or a loader's: its tensors as one, and its labels, by name if it has names."""
+    source: Any = inputs.dataset if isinstance(inputs, DataLoader) else inputs
+    if not isinstance(inputs, Dataset | DataLoader) or is_pyg(source):
+        return source, None
+    items, size = [], 0
+    for item in source:
+        items.append(item if isinstance(item, tuple | list) else (item,))
+        if is_graph(items[0][0]):
+            return list(source), None
+        if not isinstance(first := items[-1][0], Tensor) or first.shape != items[0][0].shape:
+            raise InputError("the data set must give tensors of one shape; give it the model's transform")
+        if (size := size + first.nbytes) > MOST_BYTES:
+            raise InputError("the data set holds more than 2 GiB; pass a Subset of it, or use a suite")
+    if not items:
+        raise InputError("the data set is empty")
+    while isinstance(source, Subset):
+        source = source.dataset
+    x, *rest = zip(*items, strict=True)
+    names = getattr(source, "classes", None)
+    labels = [int(label) for label in rest[0]] if len(rest) == 1 and _are_indices(rest[0]) else None
+    return torch.stack(x), [names[at] for at in labels] if labels and names else labels
+
+
+def _are_indices(labels: tuple[Any, ...]) -> bool:
+    return all(np.ndim(label) == 0 and np.asarray(label).dtype.kind in "iu" for label in labels)
 
 
 def as_samples(texts: Any, name: str) -> list[Sample]:

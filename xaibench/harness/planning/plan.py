@@ -17,7 +17,7 @@ from xaibench.core.model import Model
 from xaibench.core.provenance import UNKNOWN
 from xaibench.core.state import weights_digest
 from xaibench.harness.arguments.caller import Caller
-from xaibench.harness.planning.quality import assess
+from xaibench.harness.planning.quality import answers, assess
 from xaibench.harness.planning.selection import Say, Selection, check_unchanged, select, shuffled
 from xaibench.harness.scoring.batches import Loader
 from xaibench.harness.scoring.board import Board
@@ -106,7 +106,10 @@ def _board(
     mislabelled: Classifier | None,
     device: torch.device,
 ) -> Board:
+    assumptions: list[str] = []
+
     def tell(text: str) -> None:
+        assumptions.append(text)
         say(f"{choice.label}: {text}")
 
     samples, reference = list(chosen.samples.values()), chosen.splits.train or chosen.splits.test
@@ -129,10 +132,13 @@ def _board(
             (mislabelled or load_classifier(choice, suite.seed, shuffled(training))).module
         )
     model.lessons = cache(lambda: load.lessons([sample for sample in reference if sample.label is not None]))
+    labelled = [sample for sample in chosen.splits.test if sample.label is not None]
     if chosen.labels and not model.regression:
         labels = {*chosen.labels, *(training.classes if training else ())}
         with chosen.dataset.place.blamed():
-            load.classes = class_indices(labels, classifier.classes, outputs, tell)
+            load.classes = class_indices(
+                labels, classifier.classes, outputs, tell, partial(answers, load, labelled)
+            )
 
     weights = weights_digest(model, example)
     settings = [suite.seed, example.setting, example.baseline_name, suite.fill, suite.precision]
@@ -150,9 +156,9 @@ def _board(
         "baseline": example.baseline_name,
         "fill": suite.fill,
         "left_out": chosen.left_out,
+        "assumptions": assumptions,
         **facts_of_first(len(samples)),
     }
-    labelled = [sample for sample in chosen.splits.test if sample.label is not None]
 
     def quality() -> dict[str, Any] | None:
         if not (training and (load.classes or model.regression) and labelled):

@@ -1,4 +1,4 @@
-"""How well a model that xaibench trained classifies the test split, beside a simple reference."""
+"""How well a model classifies the test split; one that xaibench trained, beside a simple reference."""
 
 import json
 from collections import Counter
@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from xaibench.core.data import Sample, TrainingSet
+from xaibench.core.data import Label, Sample, TrainingSet
 from xaibench.core.digest import digest
 from xaibench.core.files import replacing
 from xaibench.core.rows import Row
+from xaibench.harness.planning.selection import readable
 from xaibench.harness.scoring.batches import Loader
 from xaibench.harness.scoring.board import by_size
 from xaibench.harness.settings.environment import code_digest
@@ -22,6 +23,7 @@ from xaibench.modalities.content import content_digest, identity
 
 MOST_SAMPLES = 10_000
 AT_ONCE = 256
+ENOUGH_ANSWERS = 64
 
 
 def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: str) -> dict[str, Any]:
@@ -55,6 +57,13 @@ def assess(load: Loader, test: list[Sample], training: TrainingSet, model_key: s
     figures = {name: _figures(truth, predicted, classes) for name, predicted in predictions.items()}
     figures["model"]["auc"] = _auc(np.array(truth), logits)
     return sizes | {"classifiers": figures}
+
+
+def answers(load: Loader, test: list[Sample]) -> list[tuple[Label, int]]:
+    """The first labelled samples' labels, and the outputs that the model predicts."""
+    samples = list(filter(load.encoder.can_read, readable(test, ENOUGH_ANSWERS)[0].values()))
+    pairs = zip(samples, _logits(replace(load, samples=samples)), strict=True)
+    return [(sample.label, int(np.argmax(own))) for sample, own in pairs if sample.label is not None]
 
 
 def _stored(path: Path, compute: Callable[[], Any]) -> Any:

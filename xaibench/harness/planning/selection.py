@@ -86,7 +86,7 @@ def select(
         raise dataset.place.error(f"{dataset.label} has no test samples to explain")
     labelled = any(sample.label is not None for sample in splits.test)
     explained = splits.train + splits.test if with_training and other is None else splits.test
-    chosen, left_out = _readable(explained, suite.samples, labelled)
+    chosen, left_out = readable(explained, suite.samples, labelled)
     left_out = unusable | left_out
     for which, reason in grouped(left_out):
         say(f"Left out {which}: {reason}")
@@ -95,7 +95,7 @@ def select(
     labels = {sample.label for sample in samples if sample.label is not None and not regression}
     pool = splits.train or splits.test
     wanted = len(pool) > 1 and any(method.entry.wants("background") for method in suite.methods)
-    background, _ = _readable(
+    background, _ = readable(
         reversed(pool), wanted * (suite.background or (TABLE_BACKGROUND if is_table else BACKGROUND))
     )
     training = _training_set(dataset, splits, labels, suite.seed, say) if to_train else None
@@ -104,7 +104,7 @@ def select(
 
 def check_unchanged(samples: dict[str, Sample]) -> None:
     """For a worker, whose machine may have other files under the same names."""
-    found, left_out = _readable(samples.values(), None)
+    found, left_out = readable(samples.values(), None)
     for sample in (sample for key, sample in samples.items() if key not in found):
         raise InputError(
             f"{socket.gethostname()} does not have the sample {sample.id} as the run began with it"
@@ -114,7 +114,7 @@ def check_unchanged(samples: dict[str, Sample]) -> None:
 
 
 def _without_damaged_files(samples: list[Sample]) -> tuple[list[Sample], dict[str, str]]:
-    _, reasons = _readable((replace(s, truth=None) for s in samples if has_files(s.data)), None)
+    _, reasons = readable((replace(s, truth=None) for s in samples if has_files(s.data)), None)
     if len(reasons) == len(samples):
         raise InputError(f"no image can be read; {samples[0].id}: {reasons[samples[0].id]}")
     return [sample for sample in samples if sample.id not in reasons], reasons
@@ -138,7 +138,7 @@ def grouped(left_out: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         if len(names) > MOST_LISTED:
             yield f"{len(names):,} samples ({', '.join(names[:MOST_LISTED])}, …)", kind
         else:
-            yield from ((name, left_out[name]) for name in names)
+            yield from (("sample " * name.isdecimal() + name, left_out[name]) for name in names)
 
 
 def _training_set(dataset: Choice, splits: Splits, labels: set[Label], seed: int, say: Say) -> TrainingSet:
@@ -182,7 +182,7 @@ def shuffled(training: TrainingSet) -> TrainingSet:
     )
 
 
-def _readable(
+def readable(
     samples: Iterable[Sample], count: int | None, labelled: bool = False
 ) -> tuple[dict[str, Sample], dict[str, str]]:
     def examine(sample: Sample) -> str | LeftOut:

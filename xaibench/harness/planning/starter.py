@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
 
+from xaibench.core.device import choose_device, exact_arithmetic
 from xaibench.core.files import replacing
 from xaibench.core.registry import REGISTRY
 from xaibench.errors import InputError
 from xaibench.harness.planning.adhoc import file_entry
+from xaibench.harness.planning.plan import plan
 from xaibench.harness.settings.plugins import plugin_scope
-from xaibench.harness.settings.suite import build_suite
+from xaibench.harness.settings.suite import build_suite, load_suite
 from xaibench.harness.settings.validation import Place
+from xaibench.modalities.classes import WrongOrder
 from xaibench.modalities.records import plain
 from xaibench.modalities.table.files import find_column, read_cells
 
@@ -42,7 +45,7 @@ def write_starter(
     dataset = _dataset(data, column, label_column)
     samples, methods, fill = _BY_READER[dataset["name"]]
     home, is_image = file.absolute().parent, dataset["name"] == "image_folder"
-    dataset["path"], model = _relative(data, home), _moved(model, home)
+    dataset["path"], given_name, model = _relative(data, home), model.get("name"), _moved(model, home)
     suite = {
         "datasets": [dataset],
         "samples": samples,
@@ -55,24 +58,42 @@ def write_starter(
             {"name": "runtime", "samples": 3},
         ],
     }
-    with plugin_scope() as files:
-        checked = build_suite({"models": [model], **suite}, Place(file=file), file.stem, files)
-        is_class = inspect.isclass(checked.models[0].entry.function)
+    try:
+        with plugin_scope() as files:
+            chosen = build_suite({"models": [model], **suite}, Place(file=file), file.stem, files).models[0]
+    except InputError as error:
+        example = f". Give arguments as in '{{name: {given_name}, width: 64}}'"
+        raise InputError(str(error) + example * str(error).endswith("is required")) from error
+    is_class = inspect.isclass(chosen.entry.function)
     if is_class and "checkpoint" not in model:
-        raise InputError(f"{model['name']} is a class, so its weights would be random; pass --checkpoint")
-    text = _written(model, suite, IMAGENET if is_class and is_image and "preprocess" not in model else None)
-    with replacing(file) as temporary:
-        temporary.write_text(text, encoding="utf-8")
-    return text
+        raise InputError(f"{given_name} is a class, so its weights would be random; pass --checkpoint")
+    guesses: dict[str, Any] = (
+        {"preprocess": IMAGENET} if is_class and is_image and "preprocess" not in model else {}
+    )
+    _write(file, model, guesses, suite)
+    if not chosen.entry.wants("training_set"):  # training is for the run
+        try:
+            _try_out(file)
+        except InputError as error:
+            if not isinstance(wrong := error.__cause__, WrongOrder):
+                raise InputError(f"{error}\n{file} is written; correct it there, or delete it") from error
+            _write(file, model, guesses | {"classes": wrong.classes}, suite)
+    return file.read_text(encoding="utf-8")
 
 
-def _written(model: dict[str, Any], suite: dict[str, Any], preprocess: object = None) -> str:
+def _try_out(file: Path) -> None:
+    with plugin_scope() as files, exact_arithmetic():
+        plan(load_suite(file, files, 1), None, choose_device(None), lambda _: None)
+
+
+def _write(file: Path, model: dict[str, Any], guesses: dict[str, Any], suite: dict[str, Any]) -> None:
     lines = [f"{key}: {_inline(value)}" for key, value in model.items()]
-    if preprocess:
-        lines.append(f"preprocess: {_inline(preprocess)}  # a guess: make it as in training")
+    lines += [f"{key}: {_inline(value)}  # a guess: make it as in training" for key, value in guesses.items()]
     rest = [f"{key}: {_inline(value)}" for key, value in suite.items() if key != "metrics"]
     metrics = [f"  - {_inline(metric)}" for metric in suite["metrics"]]
-    return "\n".join(["models:", "  - " + "\n    ".join(lines), *rest, "metrics:", *metrics, ""])
+    text = "\n".join(["models:", "  - " + "\n    ".join(lines), *rest, "metrics:", *metrics, ""])
+    with replacing(file) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def _inline(value: object) -> str:

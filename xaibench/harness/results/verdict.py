@@ -157,9 +157,7 @@ class Verdict:
 
     @cached_property
     def _controls(self) -> dict[str, str]:
-        return {
-            m["label"]: m["name"] for m in self.board.manifest["suite"]["methods"] if m["name"] in CONTROLS
-        }
+        return controls(self.board)
 
     def _rows(self, metric: str) -> pd.DataFrame:
         return self.board.leaderboard[self.board.leaderboard["metric"] == metric].set_index("method")
@@ -175,3 +173,8 @@ def _but_for_fill(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _leaders(standing: pd.DataFrame) -> list[str]:
     return list(standing.index[standing["rank"] == standing["rank"].min()])
+
+
+def controls(board: "Result") -> dict[str, str]:
+    """Each one's name, by its label."""
+    return {m["label"]: m["name"] for m in board.manifest["suite"]["methods"] if m["name"] in CONTROLS}

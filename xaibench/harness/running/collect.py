@@ -108,7 +108,11 @@ def _reliance(sweep: Sweep) -> dict[str, float] | None:
 def _facts(sweep: Sweep) -> dict[str, Any]:
     board = sweep.board
     labelled = [row for row in sweep.predictions.rows.values() if row["label"] is not None]
-    settings = {name: value for name, value in board.facts.items() if name not in ("left_out", "exhausted")}
+    settings = {
+        name: value
+        for name, value in board.facts.items()
+        if name not in ("left_out", "assumptions", "exhausted")
+    }
     return {
         "dataset": board.dataset,
         "model": board.model_name,

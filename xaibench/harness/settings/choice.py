@@ -92,9 +92,9 @@ class Choice:
                     with (self.place / name).blamed():
                         mark.check(self.parameters[name], dict(layers))
 
-    def failure(self, error: Exception, cause: str = "") -> InputError:
+    def failure(self, error: Exception) -> InputError:
         """Of a data set or a model that does not load."""
-        unclear = f"cannot load {self.label}: {cause}{describe(error)}"
+        unclear = f"cannot load {self.label}: {describe(error)}"
         return self.place.error(str(error) if isinstance(error, InputError) else unclear)
 
     def describe(self) -> dict[str, Any]:

@@ -52,8 +52,12 @@ def load_classifier(model: Choice, seed: int, training: TrainingSet | None = Non
         with seeded(derive_seed(seed, "model")):
             return _completed(model, model.entry.function(**requested, **model.parameters))
     except Exception as error:
-        cause = "its checkpoint is damaged, or holds more than weights: " if is_bad_checkpoint(error) else ""
-        raise model.failure(error, cause) from error
+        if is_bad_checkpoint(error):  # PyTorch's own advice is to run the file
+            raise model.place.error(
+                f"cannot load {model.label}: its checkpoint is damaged, or holds more than weights "
+                f"({type(error).__name__}). Save it with torch.save(model.state_dict(), FILE)"
+            ) from error
+        raise model.failure(error) from error
 
 
 def _entry(name: str, place: Place, files: PluginFiles) -> Entry:
@@ -96,7 +100,8 @@ def _completed(model: Choice, loaded: Any) -> Classifier:
     if checkpoint := options.get("checkpoint"):
         if not isinstance(classifier.module, nn.Module):
             raise InputError("only an nn.Module takes a checkpoint")
-        load_checkpoint(classifier.module, checkpoint)
+        saved_names = load_checkpoint(classifier.module, checkpoint)
+        classifier = replace(classifier, classes=saved_names or classifier.classes)
     if (given := options.get("preprocess")) is not None:
         classifier = replace(
             classifier, preprocess=given.value if isinstance(given, _Named) else compose(given)

@@ -9,6 +9,7 @@ from torch import Tensor
 from xaibench.core.parameters import Count
 from xaibench.errors import InputError
 
+Positive = Annotated[float, Gt(0)]
 Size = Count | Annotated[list[Count], Len(2, 2)]
 
 
@@ -16,8 +17,8 @@ class Steps(TypedDict, total=False):
     grey: bool
     resize: Size  # the shorter side, or height and width
     crop: Size
-    mean: list[float]
-    std: list[Annotated[float, Gt(0)]]
+    mean: float | list[float]
+    std: Positive | list[Positive]
 
 
 def compose(steps: Steps) -> Callable[[Any], Tensor]:

@@ -14,7 +14,7 @@ from xaibench.core.digest import digest
 from xaibench.core.model import Model
 from xaibench.errors import InputError, NotApplicable
 from xaibench.kernels.engine import Precision
-from xaibench.modalities.encoder import Encoder
+from xaibench.modalities.encoder import PAIRING, Encoder
 from xaibench.modalities.text.checks import check_reading, ignores_padding
 from xaibench.modalities.text.feed import TokenFeed
 from xaibench.modalities.text.linear import bag_of_words
@@ -32,7 +32,9 @@ class TextEncoder(Encoder):
 
     def __init__(self, classifier: Classifier, device: torch.device, precision: Precision) -> None:
         if classifier.tokenizer is None:
-            raise InputError("the inputs are texts, not files, and texts need a model with a tokenizer")
+            raise InputError(
+                f"the inputs are texts, not files, and texts need a model with a tokenizer. {PAIRING}"
+            )
         model = Model(classifier.module, device, precision)
         module = model.module.model
         self.tokenizer = Tokenizer(classifier.tokenizer, token_limit(classifier, module))

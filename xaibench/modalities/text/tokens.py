@@ -149,6 +149,10 @@ class Tokenizer:
         self._backend.enable_truncation(limit)
         self.size = backend.get_vocab_size()
         self._control = {at for at, token in backend.get_added_tokens_decoder().items() if token.special}
+        if self.size <= len(self._control) + 1:  # what transformers makes of a folder without its files
+            raise InputError(
+                "the tokenizer knows no words; save it into the model's folder with tokenizer.save_pretrained"
+            )
         self.special: dict[str, int] = {}
         for name in STAND_INS:
             stated = (getattr(owner, f"{name}_token", None) for owner in (given, backend.model))
