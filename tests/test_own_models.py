@@ -16,7 +16,6 @@ from torchvision import datasets, transforms
 import xaibench
 from tests.conftest import edit
 from tests.networks import residual, values
-from tests.test_downloads import Payload
 from tests.texts import text_model
 
 NET = """\
@@ -45,6 +44,11 @@ def net(suite):
     )
     edit(suite, "models.py:tiny", entry)
     return made
+
+
+class Payload:
+    def __reduce__(self):
+        return open, ("ran", "w")
 
 
 def run(suite):
@@ -127,7 +131,8 @@ def test_init_writes_paths_from_the_suite_s_folder_and_overwrites_nothing(suite,
     words = ["init", "{name: project/net.py:Net, outputs: 3}", "project/photos", "--out", "other/first.yaml"]
     assert "pass --checkpoint" in command(*words)[1] and not Path("other/first.yaml").exists()
     status, output = command(*words, "--checkpoint", "project/net.pt")
-    assert status == 0 and "a guess: make it as in training" in output
+    assert status == 2 and "[1, 3, 224, 224]" in output and "other/first.yaml is written" in output
+    assert "a guess: make it as in training" in Path("other/first.yaml").read_text()
     (model,) = YAML().load(Path("other/first.yaml"))["models"]
     assert (model["name"], model["checkpoint"]) == ("../project/net.py:Net", "../project/net.pt")
     assert "exists already" in command(*words, "--checkpoint", "project/net.pt")[1]
@@ -212,13 +217,6 @@ def test_the_model_s_answers_refute_a_wrong_order_of_classes(bright, command):
     torch.save({name: -value for name, value in bright.state_dict().items()}, "bright.pt")
     result = run("suite.yaml")
     assert result.manifest["boards"][0]["accuracy"] == 1 and "in order: bright, dark" in result.to_markdown()
-
-
-def test_init_tries_the_suite_that_it_writes(bright, command):
-    status, output = command(
-        "init", "{name: bright.py:Bright, side: 5}", "images", "--checkpoint", "bright.pt"
-    )
-    assert status == 2 and "size mismatch" in output and "suite.yaml is written" in output
 
 
 def test_compare_takes_a_data_set_and_a_classifier(bright):

@@ -99,12 +99,13 @@ def test_bf16_roughens_masked_inputs_alone_and_says_so(cnn, images, monkeypatch)
 
 
 def test_the_next_shard_is_decoded_in_another_thread_and_scores_stay(suite, monkeypatch):
-    plain, read, threads = xaibench.run(suite, out="plain", track=False), files.read_image, []
+    plain, read, threads = xaibench.run(suite, out="plain", track=False), files.read_ahead, []
     monkeypatch.setattr("xaibench.core.model.chunk_size", lambda *sizes, fewest: 4)
-    for module in (files, encoder):
-        monkeypatch.setattr(module, "read_image", lambda path: threads.append(get_ident()) or read(path))
+    monkeypatch.setattr(
+        encoder, "read_ahead", lambda paths: threads.extend([get_ident()] * len(paths)) or read(paths)
+    )
     ahead = xaibench.run(suite, out="ahead", track=False)
-    assert sum(thread != get_ident() for thread in threads[:8]) == 2
+    assert len(threads) == 2 and get_ident() not in threads
     assert ahead.scores["value"].tolist() == pytest.approx(plain.scores["value"].tolist(), abs=1e-3)
 
 
