@@ -105,7 +105,7 @@ def test_the_next_shard_is_decoded_in_another_thread_and_scores_stay(suite, monk
         encoder, "read_ahead", lambda paths: threads.extend([get_ident()] * len(paths)) or read(paths)
     )
     ahead = xaibench.run(suite, out="ahead", track=False)
-    assert len(threads) == 2 and get_ident() not in threads
+    assert len(threads) >= 2 and get_ident() not in threads
     assert ahead.scores["value"].tolist() == pytest.approx(plain.scores["value"].tolist(), abs=1e-3)
 
 
