@@ -227,6 +227,17 @@ def test_compare_takes_a_data_set_and_a_classifier(bright):
     for given in (folder, DataLoader(Subset(folder, range(24)), 5, shuffle=True)):
         result = xaibench.compare(named, given, ["input_x_gradient"], ["fidelity"])
         assert result.scores.equals(expected.scores) and result.predictions.equals(expected.predictions)
+
+    class Endless(torch.utils.data.Dataset):  # only its length ends it
+        def __len__(self):
+            return 24
+
+        def __getitem__(self, at):
+            return x[at % 24], int(at < 12)
+
+    assert xaibench.compare(bright, Endless(), ["input_x_gradient"], ["fidelity"]).scores.equals(
+        expected.scores
+    )
     with pytest.raises(xaibench.InputError, match="give the model its `classes`"):
         xaibench.compare(bright, folder, ["saliency"])
     with pytest.raises(xaibench.InputError, match="give it the model's transform"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from xaibench.core.data import Classifier, Sample, Text
 from xaibench.errors import InputError
@@ -38,10 +38,13 @@ def unpacked(inputs: Any) -> tuple[Any, list[Any] | None]:
     if not isinstance(inputs, Dataset | DataLoader) or is_pyg(source):
         return source, None
     items, size = [], 0
-    for item in source:
+    every = (
+        iter(source) if isinstance(source, IterableDataset) else map(source.__getitem__, range(len(source)))
+    )
+    for item in every:
         items.append(item if isinstance(item, tuple | list) else (item,))
         if is_graph(items[0][0]):
-            return list(source), None
+            return [item, *every], None
         if not isinstance(first := items[-1][0], Tensor) or first.shape != items[0][0].shape:
             raise InputError("the data set must give tensors of one shape; give it the model's transform")
         if (size := size + first.nbytes) > MOST_BYTES:
