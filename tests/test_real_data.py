@@ -35,7 +35,8 @@ def test_ig_and_lrp_match_their_peers(data, architecture, size):
 
 @pytest.mark.parametrize("name", ["efficientnet_b0.ra_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k"])
 def test_lrp_beats_random_and_deeplift_is_complete_beyond_resnets(data, name):
-    options = {"models": f"timm:{name}", "methods": "lrp,deeplift", "metrics": "fidelity", "samples": 8}
+    options = {"models": f"timm:{name}", "methods": "lrp,deeplift", "samples": 8}
+    options["metrics"] = [{"name": "fidelity", "steps": 4}]
     result = xaibench.run("architectures", data=data, track=False, **options)
     assert result.verdicts[0].beats_random["lrp"]
     assert result.residuals.query("method == 'deeplift'")["residual"].abs().max() < 1e-3
@@ -84,5 +85,5 @@ def test_a_flat_folder_with_a_label_file(data, tmp_path):
         "            file_column: ImageId, label_column: TrueLabel, first_label: 1}]\n"
         "models: [hf:microsoft/resnet-50]\nmethods: [lrp]\nmetrics: [sparsity]"
     )
-    result = xaibench.run("suite.yaml", track=False)
+    result = xaibench.run("suite.yaml", samples=6, track=False)
     assert result.manifest["boards"][0]["accuracy"] > 0.8 and set(result.scores["status"]) == {"ok"}

@@ -47,7 +47,9 @@ def test_the_data_sets_have_their_published_sizes(data):
 
 
 def test_a_cnn_learns_russian_reviews_and_methods_beat_random(data, tmp_path):
-    (tmp_path / "ru.yaml").write_text("datasets: [ru_reviews]\nmodels: [cnn]\nmethods: [ig, lrp, deep_shap]")
+    (tmp_path / "ru.yaml").write_text(
+        "datasets: [ru_reviews]\nmodels: [{name: cnn, epochs: 3}]\nmethods: [ig, lrp, deep_shap]"
+    )
     result = xaibench.run("ru.yaml", data=data, samples=32, metrics="fidelity", track=False)
     own, linear = (
         found["accuracy"] for found in result.manifest["boards"][0]["quality"]["classifiers"].values()
