@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from annotated_types import Ge
+from annotated_types import Ge, Gt
 from torch import nn
 
 from xaibench.errors import InputError, unknown
@@ -27,4 +27,5 @@ def check_layer(name: str | None, layers: Layers) -> None:
 
 
 Count = Annotated[int, Ge(1)]
+Positive = Annotated[float, Gt(0)]
 LayerName = Annotated[str | None, Checked(check_layer)]

@@ -136,8 +136,8 @@ def _register[F: Callable[..., Any]](kind: Kind, name: str, **traits: Any) -> Ca
         raise InputError(f'give the {kind} a name: @xaibench.{kind}("name")')
 
     def register(function: F) -> F:
-        first, *others = *inspect.signature(function).parameters.values(), None
-        if kind == "method" and first and first.name in ("model", "net") and others[0]:
+        arguments = list(inspect.signature(function).parameters) if kind == "method" else []
+        if len(arguments) > 1 and arguments[0] in ("model", "net"):
             raise InputError(
                 f"the method {name!r} must take a `probe` and then its settings: the model is probe.module, "
                 "the inputs are probe.x, and the classes are probe.target"

@@ -8,17 +8,16 @@ from collections.abc import Callable
 from typing import Annotated
 
 import torch
-from annotated_types import Ge, Gt
+from annotated_types import Ge
 from torch import Tensor
 
 from xaibench.core.hidden import HiddenState
-from xaibench.core.parameters import Count, LayerName
+from xaibench.core.parameters import Count, LayerName, Positive
 from xaibench.core.probe import Probe
 from xaibench.core.registry import method
 from xaibench.errors import NotApplicable
 from xaibench.kernels.blocks import slices
 
-Positive = Annotated[float, Gt(0)]
 SCALE_PER_DEVIATION = 10
 STARTS = 6
 FLOOR = 0.1  # of the state's typical deviation

@@ -84,7 +84,7 @@ class Verdict:
         }
         rows = (pair for name in checks for pair in self._rows(name).iterrows())
         failing = (method for method, row in rows if outcome(row, checks[row["metric"]]) == "fail")
-        return [method for method in dict.fromkeys(failing) if method not in self._controls]
+        return [method for method in dict.fromkeys(failing) if method not in controls(self.board)]
 
     @property
     def below_random(self) -> list[str]:
@@ -150,20 +150,18 @@ class Verdict:
     @cached_property
     def _against_random(self) -> pd.DataFrame:
         """By a paired test, Holm-corrected over the methods."""
-        random = next((label for label, name in self._controls.items() if name == "random"), None)
+        random = next((label for label, name in controls(self.board).items() if name == "random"), None)
         rows = self.pairs[self.pairs["other"] == random].set_index("method")
         rows = rows.loc[self.standing.index.intersection(rows.index)]
         return rows.assign(significant=holm(rows["p"].to_numpy(float)) <= self.facts["level"])
-
-    @cached_property
-    def _controls(self) -> dict[str, str]:
-        return controls(self.board)
 
     def _rows(self, metric: str) -> pd.DataFrame:
         return self.board.leaderboard[self.board.leaderboard["metric"] == metric].set_index("method")
 
     def _standing(self, metric: str) -> pd.DataFrame:
-        rows = self._rows(metric).drop(index=list(self._controls), errors="ignore").dropna(subset="rank")
+        rows = (
+            self._rows(metric).drop(index=list(controls(self.board)), errors="ignore").dropna(subset="rank")
+        )
         return best_first(rows, self.board.columns.get(metric, Column("higher")))
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Annotated, Any, TypedDict
 
-from annotated_types import Gt, Len
+from annotated_types import Len
 from torch import Tensor
 
-from xaibench.core.parameters import Count
+from xaibench.core.parameters import Count, Positive
 from xaibench.errors import InputError
 
-Positive = Annotated[float, Gt(0)]
 Size = Count | Annotated[list[Count], Len(2, 2)]
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import torch
-from annotated_types import Gt, MinLen
+from annotated_types import MinLen
 from torch import Tensor, nn
 
 from xaibench.core.data import Classifier, TrainingSet
-from xaibench.core.parameters import Count
+from xaibench.core.parameters import Count, Positive
 from xaibench.core.registry import model
 from xaibench.modalities import training
 from xaibench.modalities.table.samples import is_numeric
@@ -19,7 +19,6 @@ from xaibench.modalities.weights import trained_once
 if TYPE_CHECKING:
     import pandas as pd
 
-Positive = Annotated[float, Gt(0)]
 MOST_CATEGORIES = 100  # per column; rarer ones get no element
 BATCH = 256
 

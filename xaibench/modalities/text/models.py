@@ -3,15 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from annotated_types import Ge, Gt, MultipleOf
+from annotated_types import Ge, MultipleOf
 
 from xaibench.core.data import Classifier, TrainingSet
-from xaibench.core.parameters import Count
+from xaibench.core.parameters import Count, Positive
 from xaibench.core.registry import model
 from xaibench.modalities.text.networks import HEADS
 from xaibench.modalities.text.training import Recipe, trained
 
-Rate = Annotated[float, Gt(0)]
 Epoch = Annotated[int, Ge(0)] | None
 
 
@@ -22,7 +21,7 @@ def lstm(
     layers: Count = 1,
     width: Count = 64,
     epochs: Count = 6,
-    learning_rate: Rate = 0.01,
+    learning_rate: Positive = 0.01,
     vectors: Path | None = None,
     max_tokens: Count = 256,
     checkpoint: Epoch = None,
@@ -40,7 +39,7 @@ def cnn(
     layers: Count = 3,
     width: Count = 64,
     epochs: Count = 6,
-    learning_rate: Rate = 0.01,
+    learning_rate: Positive = 0.01,
     vectors: Path | None = None,
     max_tokens: Count = 256,
     checkpoint: Epoch = None,
@@ -58,7 +57,7 @@ def transformer(
     layers: Count = 2,
     width: Annotated[int, Ge(HEADS), MultipleOf(HEADS)] = 64,
     epochs: Count = 4,
-    learning_rate: Rate = 0.003,
+    learning_rate: Positive = 0.003,
     vectors: Path | None = None,
     max_tokens: Count = 256,
     checkpoint: Epoch = None,
