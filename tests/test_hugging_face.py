@@ -51,6 +51,10 @@ def test_an_image_model_with_several_labels_has_a_sigmoid_for_each(suite):
     whole = curves.query("metric == 'deletion' and step == 0")["value"]
     assert whole.tolist() == pytest.approx([float(theirs.mean())] * 2, abs=1e-4)
 
+    config.problem_type = "single_label_classification"  # with the same weights, and so the same logits
+    config.save_pretrained(suite.parent / "net")
+    assert not xaibench.run(suite, methods="saliency", track=False).curves["value"].equals(curves["value"])
+
 
 def test_a_regression_of_texts_is_explained_as_a_value():
     module, pieces = bert("regression", 1)

@@ -195,10 +195,20 @@ def test_a_later_run_decodes_only_images_that_have_changed(suite, monkeypatch):
     assert list(selected(suite).left_out) == ["cat/0.png"] and decoded == ["0.png"]
 
 
-def test_splits_are_no_classes(tmp_path):
-    save_image(tmp_path / "train/cat/1.png")
+@pytest.mark.parametrize("folders", ["train/cat", "val", "train Test more", "train/cat more"])
+def test_splits_are_no_classes(tmp_path, folders):
+    for folder in folders.split():
+        save_image(tmp_path / folder / "1.png")
     with pytest.raises(InputError, match="is a split"):
         image_folder(tmp_path)
+
+
+@pytest.mark.parametrize("classes", [["bus", "car", "train"], ["invalid", "valid"]])
+def test_a_class_may_have_a_split_s_name(tmp_path, classes):
+    for name in classes:
+        save_image(tmp_path / name / "1.png")
+        (tmp_path / name / ".ipynb_checkpoints").mkdir()
+    assert [sample.label for sample in image_folder(tmp_path)] == classes
 
 
 def test_classes_as_mappings():

@@ -146,6 +146,12 @@ def test_init_takes_the_held_out_images_of_a_split_folder(suite, command):
     assert YAML().load(Path("suite.yaml"))["datasets"][0]["path"] == "images/Val"
 
 
+def test_init_keeps_a_class_that_has_a_split_s_name(suite, command):
+    (suite.parent / "photos/cat").rename(suite.parent / "photos/valid")
+    command("init", "project/models.py:tiny", "project/photos")
+    assert YAML().load(Path("suite.yaml"))["datasets"][0]["path"] == "project/photos"
+
+
 TEXTS = ["it came very late today", "all of it was fine"] * 2
 SMILES = ["CC(=O)Oc1ccccc1", "ClCC[N+](C)(C)C"] * 2
 

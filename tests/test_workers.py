@@ -157,7 +157,10 @@ def test_a_cluster_gives_one_process_s_scores_though_a_machine_is_lost(
         "models: [models.py:tiny]",
         "  - breast_cancer\nmodels:\n  - {name: models.py:tiny, datasets: [image_folder]}",
     )
-    edit(suite, "features: patch:4", "  - {name: mlp, datasets: [breast_cancer]}\nsamples: 6")
+    tabular = (
+        "  - {name: mlp, datasets: [breast_cancer]}\n  - {name: gbm, trees: 5, datasets: [breast_cancer]}"
+    )
+    edit(suite, "features: patch:4", f"{tabular}\nsamples: 6")
     edit(suite, "path: ./photos", "path: ./photos, features: patch:4")
     edit(suite, "sanity, span", "label_sanity")
     expected = run(suite, out="alone")

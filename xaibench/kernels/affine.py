@@ -102,11 +102,14 @@ class Convolution(Affine):
     def rectified(self, a: Tensor, skip: Tensor | None) -> Tensor:
         """relu(self(a) + skip), before the result leaves the processor's registers."""
         if not (self.on_onednn and a.ndim == 4 and (skip is None or skip.dtype == a.dtype)):
-            return (self(a) if skip is None else self(a).add_(skip)).relu_()
+            return self._rectified_afterwards(a, skip)
         a, fused = channels_last(a), onednn._convolution_pointwise
         if skip is None:
             return fused(a, *self._operands(a), "relu", [], "")
         return fused.binary(a, channels_last(skip), *self._operands(a), "add", 1.0, "relu", [], None)
+
+    def _rectified_afterwards(self, a: Tensor, skip: Tensor | None) -> Tensor:
+        return (self(a) if skip is None else self(a).add_(skip)).relu_()
 
     def transpose(self, s: Tensor, input_shape: torch.Size) -> Tensor:
         s = channels_last(s)

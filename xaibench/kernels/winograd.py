@@ -88,9 +88,7 @@ class Tiled(Convolution):
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def rectified(self, a: Tensor, skip: Tensor | None) -> Tensor:
-        if not self._repays(a):
-            return super().rectified(a, skip)
-        return (self(a) if skip is None else self(a).add_(skip)).relu_()
+        return self._rectified_afterwards(a, skip) if self._repays(a) else super().rectified(a, skip)
 
     def _output_size(self, a: Tensor) -> list[int]:
         return [size + 2 * pad - 2 for size, pad in zip(a.shape[2:], self.padding, strict=True)]

@@ -18,7 +18,7 @@ from xaibench.harness.settings.plugins import plugin_scope
 from xaibench.harness.settings.suite import build_suite, load_suite
 from xaibench.harness.settings.validation import Place
 from xaibench.modalities.classes import WrongOrder
-from xaibench.modalities.image.datasets import HELD_OUT
+from xaibench.modalities.image.datasets import HELD_OUT, splits_among
 from xaibench.modalities.records import plain
 from xaibench.modalities.table.files import find_column, read_cells
 
@@ -46,11 +46,8 @@ def write_starter(
     dataset = _dataset(data, column, label_column)
     samples, methods, fill = _BY_READER[dataset["name"]]
     home, is_image = file.absolute().parent, dataset["name"] == "image_folder"
-    dataset["path"], given_name, model = (
-        _relative(dataset["path"], home),
-        model.get("name"),
-        _moved(model, home),
-    )
+    dataset["path"] = _relative(dataset["path"], home)
+    given_name, model = model.get("name"), _moved(model, home)
     suite = {
         "datasets": [dataset],
         "samples": samples,
@@ -138,8 +135,8 @@ def _dataset(data: Path, column: str | None, label_column: str | None) -> dict[s
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")
     if data.is_dir():
-        folders = {part.name.casefold(): part for part in data.iterdir() if part.is_dir()}
-        return {"name": "image_folder", "path": next(filter(None, map(folders.get, HELD_OUT)), data)}
+        splits = {split.name.casefold(): split for split in splits_among(list(data.glob("[!.]*/")))}
+        return {"name": "image_folder", "path": next(filter(None, map(splits.get, HELD_OUT)), data)}
     if {".zip", ".smi", ".jsonl", ".json"} & {suffix.lower() for suffix in data.suffixes}:
         entry = file_entry(data)
         named = {f"{entry['name'].removesuffix('_file')}_column": column, "label_column": label_column}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib.resources import files
@@ -97,6 +97,13 @@ def image_folder(
     return _marked(samples, boxes, box_files(boxes)) if boxes else samples
 
 
+def splits_among(folders: Collection[Path]) -> list[Path]:
+    """One folder of images named `train` or `valid`, beside `bus` or `invalid`, is a class."""
+    named = sorted(folder for folder in folders if folder.name.casefold() in SPLITS)
+    is_class = len(named) == 1 and len(folders) > 1 and not any(named[0].glob("[!.]*/"))
+    return [] if is_class else named
+
+
 def _marked(samples: list[Sample], source: Path, marks: Mapping[str, Any]) -> list[Sample]:
     """An image finds its marks by as much of its path as they name. One without any has no truth."""
     by_name = defaultdict(list)
@@ -135,9 +142,9 @@ def _labelled(
         values = _as_classes({ids[path]: label for path, label in named.items()}, first_label, labels)
         return [Sample(ids[path], path, value) for path, value in zip(named, values, strict=True)]
     classes = {path: name.partition("/")[0] for path, name in ids.items() if labels and "/" in name}
-    if splits := sorted({name for name in classes.values() if name.casefold() in SPLITS}):
+    if splits := splits_among([folder / name for name in set(classes.values())]):
         raise InputError(
-            f"{folder / splits[-1]} is a split, not a class: use it as the folder, or set `labels: false`"
+            f"{splits[-1]} is a split, not a class: use it as the folder, or set `labels: false`"
         )
     if classes and len(classes) < len(ids):
         loose = next(name for path, name in ids.items() if path not in classes)

@@ -141,9 +141,11 @@ class Tokenizer:
                 f"not a {type(given).__name__}"
             )
         side = getattr(given, "truncation_side", (backend.truncation or {}).get("direction", "right"))
-        self.definition, self.limit = backend.to_str() + "keeps the end" * (side == "left"), limit
+        saved = backend.to_str()
+        # It is hashed, and a tokenizer that cuts on the right must stay comparable with stored results.
+        self.definition, self.limit = saved + "keeps the end" * (side == "left"), limit
         self.gives_types = "token_type_ids" in getattr(given, "model_input_names", ["token_type_ids"])
-        self._backend = tokenizers.Tokenizer.from_str(backend.to_str())
+        self._backend = tokenizers.Tokenizer.from_str(saved)
         # Transformers sets padding per call. A bare tokenizer's fixed length is what its model knows.
         if given is not backend or not (backend.padding or {}).get("length"):
             self._backend.no_padding()
