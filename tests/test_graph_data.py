@@ -23,6 +23,7 @@ from xaibench.modalities.content import check_graph
 from xaibench.modalities.graph import collections, molecule_sets
 from xaibench.modalities.graph.collections import tu_dataset
 from xaibench.modalities.graph.molecule_sets import smiles_file
+from xaibench.modalities.graph.molecules import matching_atoms, pattern
 from xaibench.modalities.graph.scenes import visual_genome
 
 TABLE = "name,smiles,label\nethanol,CCO,0\n"
@@ -314,3 +315,7 @@ def test_real_scene_graphs(data):
 def test_real_benzene_labels_follow_the_truth_pattern(data):
     rows = kept(smiles_file(path=data / "benzene" / "benzene_smiles.csv.gz", truth="c1ccccc1"))
     assert len(rows) == 12_000 and all(bool(row.data.marked) == (row.label == "1") for row in rows)
+
+
+def test_a_pattern_marks_all_of_a_polymer():
+    assert sorted(matching_atoms("CO" * 1200, pattern("O"))) == list(range(1, 2400, 2))

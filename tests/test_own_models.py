@@ -18,6 +18,7 @@ import xaibench
 from tests.conftest import edit
 from tests.networks import residual, values
 from tests.texts import text_model
+from xaibench.modalities.image.models import from_timm
 
 NET = """\
 from __future__ import annotations
@@ -126,6 +127,23 @@ def test_a_fine_tuned_timm_model_needs_no_code(suite):
         run(suite)
     edit(suite, "num_classes", "pretrained: false, num_classes")
     assert set(run(suite).predictions["predicted"]) == {1}
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [(["b", "a", "c"], ["b", "a", "c"]), ({2: "c", 0: "b"}, ["b", "1", "c"])],
+)
+def test_a_saved_timm_model_keeps_its_class_names(saved, expected):
+    import timm
+
+    net = timm.create_model("test_resnet", num_classes=3)
+    timm.models._hub.save_for_hf(net, "net", {"label_names": saved}, safe_serialization=True)
+    assert list(from_timm("local-dir:net").classes) == expected
+
+
+def test_a_timm_backbone_s_features_are_no_logits():
+    with pytest.raises(xaibench.InputError, match="no classification head"):
+        from_timm("vit_small_patch16_224.dino", pretrained=False)
 
 
 def test_init_writes_paths_from_the_suite_s_folder_and_overwrites_nothing(suite, net, command):

@@ -20,6 +20,7 @@ HYBRIDS = {name: column for column, name in enumerate(("SP", "SP2", "SP3", "SP3D
 # The first column of each group, after the elements and "other".
 DEGREE, VALENCE, CHARGE, RADICALS, HYBRID, AROMATIC, HYDROGENS, WIDTH = 44, 55, 62, 63, 64, 69, 70, 75
 MOST_CHARACTERS = 5000  # on a much longer chain, RDKit overflows its stack and ends the process
+MOST_MATCHES = 10**6  # RDKit's own 1,000 leaves part of a polymer unmarked
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ def pattern(smarts: str) -> Any:
 
 
 def matching_atoms(smiles: str, wanted: Any) -> list[int]:
-    return [atom for match in parse(smiles).GetSubstructMatches(wanted) for atom in match]
+    matches = parse(smiles).GetSubstructMatches(wanted, maxMatches=MOST_MATCHES)
+    return [atom for match in matches for atom in match]
 
 
 def _describe(atom: Any, row: np.ndarray) -> None:

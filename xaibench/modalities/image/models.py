@@ -28,8 +28,12 @@ def from_timm(name: str, *, pretrained: bool = True, num_classes: Count | None =
         if name not in known:
             raise InputError(unknown("timm model", name, known))
     module = timm.create_model(name, pretrained=pretrained, **_head(num_classes, pretrained))
+    if not module.num_classes:
+        raise InputError(f"{name} has no classification head: its outputs are features. Use a fine-tuned one")
     on_imagenet = timm.data.infer_imagenet_subset(module) == "imagenet-1k"
     classes = module.pretrained_cfg.get("label_names") or (imagenet_classes() if on_imagenet else None)
+    if isinstance(classes, dict):  # from JSON, and perhaps with gaps
+        classes = [classes.get(index, index) for index in map(str, range(module.num_classes))]
     return with_preprocessing(Classifier(module, classes=None if num_classes else classes))[0]
 
 
